@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run install test test-cluster lint bench
+
+run: .venv/core
+	$(BIN)/raywm launch swimmer-es
+
+install: .venv/all
+
+test: .venv/all
+	tests/loopback $(BIN)/pytest -q
+
+test-cluster: .venv/all
+	tests/loopback $(BIN)/pytest -q -m cluster
+
+lint: .venv/all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/all
+	$(BIN)/python -m benchmarks.es_speed
+	$(BIN)/python -m benchmarks.overheads
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/all: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[all]'
+	touch .venv/core $@

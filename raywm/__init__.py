@@ -1,0 +1,28 @@
+"""A distributed population trainer for reinforcement learning. Importing it loads neither Ray nor torch."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "launch": "api",
+    "resume": "api",
+    "open_run": "runs.run",
+    "Run": "runs.run",
+    "load_policy": "policies.policy",
+    "Policy": "policies.policy",
+    "InputError": "errors",
+    "RunError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raywm' has no attribute {name!r}")
+    return getattr(import_module(f"raywm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

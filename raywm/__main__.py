@@ -1,0 +1,3 @@
+from raywm.cli import main
+
+main()

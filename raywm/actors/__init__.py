@@ -1,0 +1,1 @@
+"""Ray actors: rollout workers, model servers, and where they are placed."""

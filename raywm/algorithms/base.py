@@ -1,0 +1,91 @@
+"""What the trial loop asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from raywm import seeds
+from raywm.data.store import Store
+from raywm.policies.network import Network
+from raywm.policies.normaliser import Normaliser
+from raywm.policies.policy import Policy
+from raywm.rollouts.pool import Pool
+from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.search.population import Dense
+from raywm.stored import Tree
+
+
+@dataclass(frozen=True)
+class Host:
+    """What an algorithm is handed."""
+
+    pool: Pool
+    store: Store
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: np.ndarray
+    steps: int
+    metrics: Tree = field(default_factory=dict)
+
+
+class Algorithm(ABC):
+    """Owns its networks, optimisers and replay, and knows nothing of Ray or of the run folder."""
+
+    # True if a step that raises leaves the state as it was, so that it can still be saved.
+    atomic_step: ClassVar[bool] = False
+
+    def __init__(self, settings: Any, host: Host) -> None:
+        self.settings, self.host, self.pool = settings, host, host.pool
+        self.described = settings.describe()
+
+    def start(self) -> None:  # noqa: B027
+        """Called once in a trial's life, before its first step; never after `load`."""
+
+    @abstractmethod
+    def step(self) -> Tree:
+        """One iteration. Gives its metrics, with the `env_steps` and `imagined_steps` that it alone took.
+
+        A `warning` is shown to the user once; `seconds_*` say where the time went.
+        """
+
+    @abstractmethod
+    def policy(self) -> Policy | None:
+        """The policy to report, or None while there is none yet."""
+
+    @abstractmethod
+    def state(self) -> Tree:
+        """Everything that later steps depend on, as JSON values and NumPy arrays."""
+
+    @abstractmethod
+    def load(self, state: Tree) -> None: ...
+
+    def evaluate(self) -> Evaluation | None:
+        """Validate the policy. It must change nothing that training depends on."""
+        if (policy := self.policy()) is None:
+            return None
+        played = self.validate(
+            Arena(self.described.world.plain(), policy.network, policy.normaliser), policy.parameters
+        )
+        return Evaluation(played.returns[0], played.steps)
+
+    def validate(self, arena: Arena, parameters: np.ndarray, block: int | None = None) -> Scores:
+        episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)
+        return score(self.pool, arena, Dense(parameters[None]), episodes[None], block)
+
+    def make_policy(
+        self, network: Network, parameters: np.ndarray, normaliser: Normaliser | None = None, **more: Any
+    ) -> Policy:
+        described, world = self.described, self.described.world
+        origin = {
+            "algorithm": self.settings.algorithm,
+            "env": world.env.dump(),
+            "tasks": world.tasks and world.tasks.dump(),
+        }
+        return Policy(
+            described.observation_space, described.action_space, network, parameters, normaliser, origin, **more
+        )

@@ -1,0 +1,1 @@
+"""Evolution strategies, on one task or on a family of them."""

@@ -1,0 +1,1 @@
+"""ES-MAML: evolve a policy that adapts well (Song et al. 2020)."""

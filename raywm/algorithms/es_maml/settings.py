@@ -1,0 +1,25 @@
+"""Settings of `algorithm: es-maml`."""
+
+from dataclasses import replace
+
+from raywm.algorithms.base import Algorithm, Host
+from raywm.algorithms.es.settings import ESExperiment
+from raywm.policies.adaptation import AdaptSettings
+from raywm.rollouts.scoring import Arena
+from raywm.worlds.real import Described
+from raywm.worlds.settings import TaskSettings
+
+
+class ESMAMLExperiment(ESExperiment):
+    tasks: TaskSettings = TaskSettings()
+    """The family of tasks: ranges for MuJoCo. Default: the environment's own `sample_task`."""
+    adapt: AdaptSettings = AdaptSettings()
+    """The inner loop. `search` is the outer one."""
+
+    def arena(self, described: Described) -> Arena:
+        return replace(super().arena(described), adaptation=self.adapt)
+
+    def build(self, host: Host) -> Algorithm:
+        from raywm.algorithms.es_maml.algorithm import ESMAML
+
+        return ESMAML(self, host)

@@ -1,0 +1,164 @@
+"""The settings that every algorithm shares."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+import psutil
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from raywm.data.store import Store
+from raywm.errors import InputError
+from raywm.settings import Settings
+from raywm.worlds.real import Described, describe
+from raywm.worlds.settings import EnvSettings, named
+
+if TYPE_CHECKING:
+    from raywm.algorithms.base import Algorithm, Host
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Budget = Annotated[int, Field(gt=0, lt=2**63)]
+
+
+class StopSettings(Settings):
+    iterations: Budget | None = None
+    """Stop after this many iterations."""
+    env_steps: Budget | None = None
+    """Stop after the iteration that reaches this many real training steps."""
+    imagined_steps: Budget | None = None
+    """The same, for steps in a learned model."""
+    minutes: PositiveFloat | None = None
+    """Stop after this much time in iterations, over all resumes."""
+    reward: float | None = None
+    """Stop when a validation return reaches this."""
+
+    @model_validator(mode="after")
+    def _some_limit(self) -> Self:
+        if all(value is None for value in self.dump().values()):
+            raise InputError(f"needs at least one of {', '.join(type(self).model_fields)}, as in {{env_steps: 1e6}}.")
+        return self
+
+
+class EvalSettings(Settings):
+    every: PositiveInt | None = None
+    """Iterations between validations; the last iteration is always validated. The default depends on the algorithm."""
+    episodes: int = Field(10, ge=1, le=100_000)
+    """Episodes in a validation, on the same seeds each time."""
+
+
+class CheckpointSettings(Settings):
+    every: NonNegativeFloat = 30.0
+    """Seconds between checkpoints; 0 writes one after every iteration."""
+    keep: int = Field(2, ge=2, le=10_000)
+    """Checkpoints kept, so that a damaged one has a fallback."""
+
+
+class ResourceSettings(Settings):
+    gpus: NonNegativeFloat = 0.0
+    """GPUs for each trial, whole or fractional, shared by its learner and its model servers."""
+    model_servers: int | None = Field(None, ge=1, le=1024)
+    """Model servers for each trial. Default: one for each GPU, or one on a CPU."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """Threads of a torch learner. Default: the cores, up to 4, divided among the trials; recorded at launch."""
+    deadline: PositiveFloat = 120.0
+    """Seconds before a job counts as hung and runs again. It grows to ten times the slowest finished job."""
+    worker_memory_mb: PositiveFloat = 4096.0
+    """A worker that has grown past this is replaced between jobs."""
+    wait: PositiveFloat = 600.0
+    """Seconds to wait for workers from an autoscaler, or after all were lost."""
+    dashboard: bool = True
+    """Start the Ray dashboard with an embedded Ray."""
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """What a trial will take, known before it starts."""
+
+    parameters: int  # of the policy
+    jobs: int  # the most that run at once, and so the most workers of any use
+    episodes: int  # played in an iteration
+    memory: int  # bytes of the largest buffers
+
+
+class Experiment(Settings):
+    algorithm: str
+    """`es`, `es-maml`, `world-models`, `cem-rl`, `mppve`, or `file.py:Class` for your own."""
+    env: Annotated[EnvSettings, BeforeValidator(named)]
+    """The environment."""
+    stop: StopSettings
+    """The first limit that is reached ends a trial."""
+    seed: Seed = 0
+    """The root of all randomness. `seeds: [0, 1, 2]` runs one trial for each."""
+    workers: Annotated[NonNegativeInt, Field(le=100_000)] | Literal["auto"] = "auto"
+    """Rollout actors for each trial. `auto` shares the free cores among trials; 0 runs here, without Ray."""
+    eval: EvalSettings = EvalSettings()
+    """Validation."""
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    """Checkpoints."""
+    resources: ResourceSettings = ResourceSettings()
+    """Hardware and limits on workers."""
+    inference: Literal["auto", "local", "server"] = "auto"
+    """Where rollouts run their models. `auto` uses model servers when the trial has GPUs."""
+
+    eval_every: ClassVar[int] = 10
+    learns_with_torch: ClassVar[bool] = False
+    # Settings that size the stored state, and which PBT therefore cannot mutate.
+    structural: ClassVar[tuple[str, ...]] = ("env", "policy")
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.stop.imagined_steps and not self.imagines:
+            raise InputError("can never be reached: these settings imagine no steps.", "stop.imagined_steps")
+        if self.inference == "server" and not self.serves_models:
+            raise InputError("these settings have no model to serve. Remove it.", "inference")
+        if self.workers == 0 and self.inference == "server":
+            raise InputError("model servers are Ray actors, so they need workers above 0.", "inference")
+        if self.resources.gpus and not self.learns_with_torch:
+            raise InputError(f"{self.algorithm} has nothing to run on a GPU. Remove it.", "resources.gpus")
+        if self.resources.model_servers and not self.uses_servers:
+            raise InputError("has no effect without inference: server, or GPUs.", "resources.model_servers")
+        return self
+
+    @property
+    def imagines(self) -> bool:
+        return False
+
+    @property
+    def serves_models(self) -> bool:
+        return False
+
+    @property
+    def uses_servers(self) -> bool:
+        wanted = self.inference == "server" or (self.inference == "auto" and self.resources.gpus > 0)
+        return wanted and self.serves_models and self.workers != 0
+
+    def describe(self) -> Described:
+        return describe(self.env)
+
+    @abstractmethod
+    def size(self, described: Described) -> Sizing:
+        """Check these settings against the environment, raising InputError, and say what they will take."""
+
+    @abstractmethod
+    def build(self, host: "Host") -> "Algorithm": ...
+
+    def check_inputs(self, described: Described) -> None:
+        """Check the files that the settings name. Not called on resume, when a run has its own copies."""
+
+    def take_inputs(self, store: Store) -> None:
+        """Copy files that the settings name into the trial's store, so that the run stands alone."""
+
+
+def require_memory(size: int, what: str, key: str) -> None:
+    if size > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"{what} would take {size / 2**30:.1f} GiB; this machine has {total / 2**30:.1f}. Lower it.", key
+        )

@@ -1,0 +1,27 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from raywm.runs.shipped import shipped
+
+
+def _shipped_names(incomplete: str) -> list[str]:
+    return [name for name in shipped() if name.startswith(incomplete)]
+
+
+Experiment = Annotated[
+    str,
+    typer.Argument(
+        metavar="EXPERIMENT", help="A YAML file, or a name from `raywm list`.", autocompletion=_shipped_names
+    ),
+]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
+RunOrPolicy = Annotated[str, typer.Argument(metavar="RUN|POLICY", help="A run folder or a policy file.")]
+Trial = Annotated[str | None, typer.Option(help="A trial's id or seed. Default: the best trial.")]
+Which = Annotated[str, typer.Option(metavar="best|last", help="The policy that validated best, or the last one.")]
+Env = Annotated[str | None, typer.Option(metavar="EXPERIMENT", help="Use this experiment's environment.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Picks the test episodes.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

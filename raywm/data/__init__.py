@@ -1,0 +1,1 @@
+"""Replay, k-step windows and Parquet episodes."""

@@ -1,0 +1,43 @@
+"""A trial's large files, by name."""
+
+import os
+import shutil
+from pathlib import Path
+
+from raywm import stored
+from raywm.errors import InputError
+
+
+class Store:
+    """Algorithms reach the disk only through this, so that one on another node can be handed a proxy."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def put(self, name: str, data: bytes) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        stored.write_atomic(self.folder / name, data)
+
+    def get(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {self.folder / name}: {error.strerror}.") from None
+
+    def names(self, pattern: str = "[!.]*") -> list[str]:
+        return sorted(path.name for path in self.folder.glob(pattern))
+
+    def link(self, source: Path, name: str) -> None:
+        """Take in a file, at no cost where the two folders share a disk. Stored files never change in place."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / f".{name}.partial"
+        partial.unlink(missing_ok=True)
+        try:
+            os.link(source, partial)
+        except OSError:
+            shutil.copyfile(source, partial)
+        partial.replace(self.folder / name)
+        partial.unlink(missing_ok=True)  # renaming a link onto its own twin leaves both
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(next(path for path in (self.folder, *self.folder.parents) if path.exists())).free

@@ -1,0 +1,31 @@
+"""The two errors that users meet as messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something the user gave is wrong (exit status 2). `key` is the dotted setting at fault, if one is."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message, key)
+        self.message, self.key = message, key
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.message}" if self.key else self.message
+
+
+class RunError(RuntimeError):
+    """Training could not go on (exit status 1)."""
+
+
+def nearest(word: str, names: Iterable[str], show: int = 30) -> str:
+    """A sentence that offers the closest valid name, or else lists them."""
+    by_lower = {name.lower(): name for name in names}
+    close = difflib.get_close_matches(str(word).lower(), by_lower, n=1)
+    listed = f"Valid names: {', '.join(by_lower.values())}." if 0 < len(by_lower) <= show else ""
+    return f"Did you mean {by_lower[close[0]]}? {listed}".strip() if close else listed
+
+
+def missing_extra(what: str, extra: str, key: str | None = None) -> InputError:
+    return InputError(f"{what} needs the {extra} extra. In raywm's checkout, run: pip install '.[{extra}]'", key)

@@ -1,0 +1,1 @@
+"""Torch models: VAE, MDN-RNN, dynamics ensemble, actors and critics."""

@@ -1,0 +1,98 @@
+"""The one episode loop."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from raywm.data.episode import Episode
+from raywm.errors import InputError
+from raywm.policies.normaliser import Normaliser
+from raywm.policies.policy import ENDLESS
+from raywm.worlds.base import Step, World
+
+# Sees each step: the live rows, what they saw, what they did, and what followed.
+Watcher = Callable[[np.ndarray, np.ndarray, np.ndarray, Step], None]
+
+
+class Agent(Protocol):
+    def act(self, observations: np.ndarray) -> np.ndarray: ...
+
+    def keep(self, live: np.ndarray) -> None: ...
+
+
+def play(
+    world: World,
+    agent: Agent,
+    seeds: np.ndarray,
+    tasks: np.ndarray | None = None,
+    watch: Watcher | None = None,
+    limited: bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Play one episode for each seed, in lockstep, and give their returns and lengths.
+
+    `limited` is False for a world with no time limit, which is then not trusted to end.
+    """
+    returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
+    rows, running, time = np.arange(len(seeds)), np.zeros(len(seeds)), 0
+    observations = world.reset(seeds, seeds if tasks is None else tasks)
+    while True:
+        actions = agent.act(observations)
+        step = world.step(actions)
+        if watch:
+            watch(rows, observations, actions, step)
+        observations, rewards, terminated, truncated = step
+        running += rewards
+        time += 1
+        if np.count_nonzero(done := terminated | truncated):
+            returns[rows[done]], lengths[rows[done]] = running[done], time
+            if done.all():
+                return returns, lengths
+            live = ~done
+            rows, running, observations = rows[live], running[live], observations[live]
+            world.keep(live)
+            agent.keep(live)
+        if time == ENDLESS and not limited:
+            raise InputError(f"an episode ran {ENDLESS:,} steps without ending. Set a limit.", "env.max_steps")
+
+
+class Statistics:
+    """A watcher that gathers observation statistics, a few megabytes at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._total, self._held = Normaliser.empty(size), 0
+        self._seen: list[np.ndarray] = []
+
+    def __call__(self, rows: np.ndarray, observations: np.ndarray, actions: np.ndarray, step: Step) -> None:
+        self._seen.append(observations)
+        self._held += observations.size
+        if self._held > 2**17:
+            self.total()
+
+    def total(self) -> Normaliser:
+        if self._seen:
+            self._total = self._total.merge(Normaliser.of(np.concatenate(self._seen, dtype=np.float64)))
+            self._seen, self._held = [], 0
+        return self._total
+
+
+class Recorder:
+    """A watcher that keeps whole episodes."""
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[np.ndarray, ...]] = []
+        self._first: np.ndarray | None = None
+
+    def __call__(self, rows: np.ndarray, observations: np.ndarray, actions: np.ndarray, step: Step) -> None:
+        if self._first is None:
+            self._first = observations
+        self._steps.append((rows, actions, *step))
+
+    def episodes(self) -> list[Episode]:
+        assert self._first is not None
+        rows, actions, shown, rewards, terminated, _ = (np.concatenate(part) for part in zip(*self._steps, strict=True))
+        picks = [np.flatnonzero(rows == row) for row in range(len(self._first))]
+        return [
+            Episode(np.concatenate([first[None], shown[at]]), actions[at], rewards[at], bool(terminated[at[-1]]))
+            for first, at in zip(self._first, picks, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Experiment files, the trial loop, and the run folder."""

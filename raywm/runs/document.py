@@ -1,0 +1,214 @@
+"""Reading an experiment file as people really save and type it, keeping the line of every key."""
+
+import codecs
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from raywm.errors import InputError
+
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 2**10, 32, 100_000
+_VERBATIM = ("kwargs", "mass", "friction", "gear")  # the keys below these are the user's own, so their case is kept
+_INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
+_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_WORDS = {"true": True, "false": False, "null": None, "~": None, ".inf": float("inf"), "-.inf": -float("inf")}
+
+
+class MaybeThousands(float):
+    """Written like 10.000, which is ten thousand in much of the world. Refused where a count is wanted."""
+
+    may_be_thousands = True
+
+
+@dataclass
+class Document:
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)  # dotted key -> "file:line", or the override that set it
+
+    def set(self, key: str, value: Any, origin: str) -> None:
+        """Set a dotted key. A group of settings is merged into the one that is there; null removes a key."""
+        *parents, last = key.split(".")
+        group = self.values
+        for depth, part in enumerate(parents):
+            if part == "env" and isinstance(group.get(part), str):
+                group[part] = {"id": group[part]}
+            if group.get(part) is None or is_space(group[part]):
+                group[part] = {}
+            if not isinstance(group := group[part], dict):
+                raise InputError(f"{origin}: {'.'.join(parents[: depth + 1])} is a value, not a group of settings.")
+        self.origins[key] = origin
+        if isinstance(value, dict) and isinstance(group.get(last), dict) and not is_space(value):
+            for name, inner in value.items():
+                self.set(f"{key}.{name}", inner, origin)
+        elif value is None and last in group and "kwargs" not in parents:
+            del group[last]
+        else:
+            group[last] = value
+
+    def locate(self, error: InputError) -> InputError:
+        """The same error, led by the place where its key was written."""
+        parts = error.key.split(".") if error.key else []
+        keys = (".".join(parts[:count]) for count in range(len(parts), -1, -1))
+        origin = next((self.origins[key] for key in keys if key in self.origins), None)
+        return InputError(f"{origin}: {error}") if origin and error.key else error
+
+
+SPACES = ("grid", "choice", "uniform", "loguniform", "randint")
+
+
+def is_space(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and next(iter(value)) in SPACES
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES >> 10} KiB, the limit for an experiment file.")
+    reader = _Reader(_decode(data, path), str(path))
+    values = reader.read()
+    if not isinstance(values, dict):
+        raise InputError(f"{path}:1: an experiment is a set of `key: value` lines, with algorithm, env and stop.")
+    values.pop("$schema", None)
+    return Document(values, {"": f"{path}:1", **reader.origins})
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not all(parts := key.strip().split(".")):
+        raise InputError(f"{text!r} is not an override. Write key=value, as in search.sigma=0.05.")
+    path: tuple[str, ...] = ()
+    for part in parts:
+        path = (*path, _tidy_key(part, path))
+    if not value.strip():
+        raise InputError(f"{text}: has no value. Give one, or write {key}=null to remove it.")
+    if value.strip()[0] not in "[{\"'" and re.search(r"^[-*&!|>%@`#?,]\D|: |:$| #", value.strip()):
+        value = json.dumps(value)  # a path or a name, not YAML
+    return ".".join(path), _Reader(value, text, numbered=False).read(path)
+
+
+def _tidy_key(key: str, path: tuple[str, ...]) -> str:
+    own = any(part in _VERBATIM for part in path)
+    return key if own else key.strip().lower().replace("-", "_")
+
+
+def _decode(data: bytes, path: Path) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    else:
+        encoding = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+    text = re.sub(r"\r\n?", "\n", data.decode(encoding, "replace")).rstrip("\x1a")
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\ufffd" in re.sub(r"(^|\s)#.*", "", line):  # in a comment it does no harm
+            raise InputError(f"{path}:{number}: this line is not UTF-8 text. Save the file as UTF-8.")
+    return text
+
+
+class _Reader:
+    def __init__(self, text: str, name: str, numbered: bool = True) -> None:
+        self._text, self._name, self._numbered = text, name, numbered
+        self.origins: dict[str, str] = {}
+        self._count = 0
+
+    def _at(self, line: int) -> str:
+        return f"{self._name}:{line + 1}" if self._numbered else self._name
+
+    def _fault(self, node: Node, path: tuple[str, ...], message: str) -> InputError:
+        return InputError(": ".join(filter(None, (self._at(node.start_mark.line), ".".join(path[:6]), message))))
+
+    def read(self, path: tuple[str, ...] = ()) -> Any:
+        self._text = "\n".join(self._untab(number, line) for number, line in enumerate(self._text.split("\n")))
+        too_deep = InputError(f"{self._at(0)}: nested more than {MAX_DEPTH} levels deep, which is the limit.")
+        if re.search(rf"([\[{{]\s*){{{MAX_DEPTH}}}", self._text):
+            raise too_deep
+        try:
+            node = YAML(typ="safe", pure=True).compose(self._text)
+        except RecursionError:
+            raise too_deep from None
+        except YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            line = mark.line if mark else self._text.count("\n", 0, getattr(error, "position", 0))
+            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+            raise InputError(f"{self._at(line)}: not valid YAML: {problem}. Check indentation and brackets.") from None
+        return node and self._value(node, path)
+
+    def _untab(self, number: int, line: str) -> str:
+        """Tabs and no-break spaces are plain spaces, except where they set a block's depth."""
+        indent = line[: len(line) - len(line.lstrip())]
+        if "\t" in indent and line.strip() and line.lstrip()[0] != "#" and not self._text.lstrip().startswith("{"):
+            raise InputError(f"{self._at(number)}: a tab indents this line, so its depth is unclear. Use spaces.")
+        return re.sub(r"""("(?:\\.|[^"\\])*"|'[^']*')|[\t\xa0]""", lambda found: found[1] or " ", line)
+
+    def _value(self, node: Node, path: tuple[str, ...]) -> Any:
+        self._count += 1
+        if len(path) > MAX_DEPTH:
+            raise self._fault(node, path, f"nested more than {MAX_DEPTH} levels deep, which is the limit.")
+        if self._count > MAX_VALUES:
+            raise self._fault(
+                node, (), f"with its aliases expanded, this holds more than {MAX_VALUES:,} values, the limit."
+            )
+        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
+            raise self._fault(node, path, f"the tag {node.tag} is not supported. Remove it.")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, path)
+        if isinstance(node, SequenceNode):
+            written = self._text[node.start_mark.index : node.end_mark.index]
+            flat = node.flow_style and all(isinstance(item, ScalarNode) and not item.style for item in node.value)
+            if flat and re.search(r"\d,\d", written) and re.search(r",\s", written):
+                raise self._fault(
+                    node, path, f"{written} may hold decimal commas. Use points, and a space after commas."
+                )
+            return [self._value(item, (*path, str(index))) for index, item in enumerate(node.value)]
+        return node.value if node.style else self._scalar(node, path)
+
+    def _mapping(self, node: MappingNode, path: tuple[str, ...]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for name, inner in node.value:
+            if not isinstance(name, ScalarNode):
+                raise self._fault(name, path, "a key must be a plain name.")
+            if name.value == "<<":
+                for base in inner.value if isinstance(inner, SequenceNode) else [inner]:
+                    if not isinstance(base, MappingNode):
+                        raise self._fault(name, path, "<< merges groups of settings only.")
+                    inherited = self._value(base, (*path, "<<")) | inherited
+                continue
+            key = _tidy_key(name.value, path)
+            dotted = ".".join((*path, key))
+            if key in values:
+                raise self._fault(name, (*path, key), f"is given twice, first at {self.origins[dotted]}. Keep one.")
+            if isinstance(inner, ScalarNode) and not inner.value and not inner.style:
+                if node.flow_style and key[:1].isdigit() and values:
+                    raise self._fault(name, (*path, list(values)[-1]), "has a comma in its number. Write 0.5 or 1000.")
+                raise self._fault(name, (*path, key), "has no value. Give one, or remove the line.")
+            self.origins[dotted] = self._at(name.start_mark.line)
+            values[key] = self._value(inner, (*path, key))
+        return inherited | values
+
+    def _scalar(self, node: Node, path: tuple[str, ...]) -> Any:
+        text = node.value.replace("\u2212", "-")
+        if text.lower() in _WORDS:
+            return _WORDS[text.lower()]
+        if re.fullmatch(r"[-+]?0\d+|[-+]?[\d.]+([, ']\d[\d.]*)+([eE][-+]?\d+)?", text):
+            raise self._fault(node, path, f"{text} is ambiguous: a decimal comma? Write 0.5 or 1_000, or quote text.")
+        if _INTEGER.fullmatch(text) and len(text) < 400:
+            return int(text)
+        if _FLOAT.fullmatch(text):
+            if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+                return MaybeThousands(text)
+            # 1e6 is a count wherever it is written, and serves as a float too.
+            whole = (
+                re.fullmatch(r"[-+]?[\d.]+[eE]\+?\d+", text) and float(text).is_integer() and abs(float(text)) < 2**53
+            )
+            return int(float(text)) if whole else float(text)
+        return node.value

@@ -1,0 +1,174 @@
+"""The right to write to a run: creating or reopening its folder, and recording its trials."""
+
+import io
+import os
+import platform
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import IO, Any, Self
+
+from ruamel.yaml import YAML
+
+from raywm import __version__, stored
+from raywm.algorithms.experiment import Experiment
+from raywm.data.store import Store
+from raywm.errors import InputError
+from raywm.runs import locks
+from raywm.runs.document import read_document
+from raywm.runs.plan import Overrides, Plan, apply_overrides
+from raywm.runs.run import Run, TrialFolder
+from raywm.runs.trial import limit_reached
+from raywm.stored import Tree
+
+_HEADING = "The experiment as it runs, written by raywm."
+RESUMABLE = ("stop", "workers", "resources", "inference", "tune.samples", "tune.concurrent")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def versions() -> dict[str, str]:
+    libraries = ("ray", "torch", "numpy", "gymnasium", "mujoco", "cma")
+    return {"raywm": __version__, "python": platform.python_version(), **{n: metadata.version(n) for n in libraries}}
+
+
+def write_yaml(path: Path, values: Tree, comment: str) -> None:
+    text, yaml = io.StringIO(), YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output, yaml.width = False, 4096  # type: ignore[assignment]
+    # Strings such as "1e3" must come back as strings, which only quoting all of them makes sure of.
+    yaml.representer.add_representer(
+        _Text, lambda to, s: to.represent_scalar("tag:yaml.org,2002:str", str(s), style='"')
+    )
+    yaml.dump(stored.map_leaves(values, _representable), text)
+    stored.write_atomic(path, f"# {comment}\n{text.getvalue()}".encode())
+
+
+class _Text(str):
+    pass
+
+
+def _representable(_: str, leaf: Any) -> Any:
+    return _Text(leaf) if isinstance(leaf, str) else float(leaf) if isinstance(leaf, float) else leaf
+
+
+def default_folder(name: str) -> Path:
+    folders = (Path("runs", name if count == 1 else f"{name}-{count}") for count in range(1, 10**6))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def require_unused(folder: Path) -> None:
+    if (folder / "run.json").exists():
+        if locks.is_held(folder / "lock"):
+            locks.acquire(folder / "lock").close()  # says which process
+        raise InputError(
+            f"{folder} already holds a run. Go on with it (raywm resume {folder}), or choose another --out."
+        )
+    if folder.exists() and (not folder.is_dir() or any(path.name != "lock" for path in folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
+def pin_threads(plan: Plan) -> Plan:
+    """Record the learner's threads, since results depend on them. They do not follow the number of workers."""
+    if not plan.first.learns_with_torch or plan.first.resources.threads:
+        return plan
+    plan.document.set("resources.threads", max(1, min(4, cores() // (plan.count * len(plan.seeds)))), "the default")
+    return Plan(plan.name, plan.document, plan.code)
+
+
+class Session:
+    def __init__(self, run: Run, plan: Plan, lock: IO[str]) -> None:
+        self.run, self.plan, self._lock = run, plan, lock
+
+    @classmethod
+    def create(cls, plan: Plan, folder: Path) -> Self:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = locks.acquire(folder / "lock")
+        except OSError as error:
+            raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+        try:
+            if (folder / "run.json").exists():  # another launch got there first
+                raise InputError(f"{folder} already holds a run. Go on with it: raywm resume {folder}")
+            plan.code.write(folder / "code")
+            write_yaml(folder / "experiment.yaml", plan.resolved(), _HEADING)
+            info = {"name": plan.name, "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "files": list(plan.code.files)}
+            stored.write_json(folder / "run.json", {**info, "versions": versions(), "processor": platform.machine()})
+            session = cls(Run(folder), plan, lock)
+            session.record_trials()
+        except BaseException:
+            lock.close()
+            raise
+        return session
+
+    @classmethod
+    def reopen(cls, run: Run, overrides: Overrides) -> Self:
+        """Take the run and check the overrides. Nothing is written until `record_changes`."""
+        try:
+            lock = locks.acquire(run.lock)
+        except OSError as error:
+            raise InputError(f"cannot write to {run.path}: {error.strerror}.") from None
+        try:
+            document = read_document(run.path / "experiment.yaml")
+            for key in apply_overrides(document, overrides):
+                if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
+                    raise InputError(
+                        f"cannot change on resume; only {', '.join(RESUMABLE)} can. To go on from this policy with "
+                        f"other settings, launch with policy.init={run.path}",
+                        key,
+                    )
+            return cls(run, Plan(run.info["name"], document, run.code), lock)
+        except BaseException:
+            lock.close()
+            raise
+
+    def record_changes(self) -> None:
+        """Pass a resume's budget and resources on to the trials, and reopen those that have more to do."""
+        write_yaml(self.run.path / "experiment.yaml", self.plan.resolved(), _HEADING)
+        self.run.stop_request.unlink(missing_ok=True)
+        for trial in self.run.trials:
+            locks.acquire(trial.lock, patience=30).close()  # a driver whose launcher was killed takes a moment to go
+            record, status = trial.record(), trial.status()
+            wanted = self.plan.experiment(record["values"], record["experiment"]["seed"])
+            record["experiment"] |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
+            stored.write_json(trial.path / "trial.json", record)
+            if status["state"] != "done" or not (status["reason"] == "scheduler" or limit_reached(wanted.stop, status)):
+                trial.update_status(state="stopped", reason=None, notes=[], error=None)
+        self.record_trials()
+
+    def record_trials(self) -> None:
+        for index, values in enumerate(self.plan.configurations()):
+            self.record_configuration(index, values)
+
+    def record_configuration(self, index: int, values: Tree) -> list[TrialFolder]:
+        name = f"c{index:04}" if self.plan.spaces else ""
+        folders = [TrialFolder(self.run.path / "trials" / f"{name}-seed{seed}".lstrip("-")) for seed in self.plan.seeds]
+        for folder, seed in zip(folders, self.plan.seeds, strict=True):
+            if not (folder.path / "trial.json").exists():
+                experiment: Experiment = self.plan.experiment(values, seed)
+                folder.path.mkdir(parents=True, exist_ok=True)
+                experiment.take_inputs(Store(folder.path / "data"))
+                record = {"configuration": name, "values": values, "experiment": experiment.dump()}
+                stored.write_json(folder.path / "trial.json", record)
+        return folders
+
+    def unfinished(self) -> list[TrialFolder]:
+        return [trial for trial in self.run.trials if trial.status()["state"] != "done"]
+
+    def write_winner(self) -> None:
+        """The best configuration of a search, as an experiment that can be launched."""
+        if not self.plan.spaces or not (ranking := self.run.ranking()):
+            return
+        values = self.run.trial(ranking[0]["trials"][0]).record()["experiment"]
+        del values["seed"]
+        values["resources"]["threads"] = None
+        folder = self.run.path / "code" if self.plan.code.files else self.run.path
+        comment = (
+            f"Configuration {ranking[0]['configuration']}, with a mean validation return of {ranking[0]['score']:.6g}."
+        )
+        write_yaml(folder / "winner.yaml", values | {"seeds": self.plan.seeds}, comment)
+
+    def close(self) -> None:
+        self.run.stop_request.unlink(missing_ok=True)
+        self._lock.close()

@@ -1,0 +1,25 @@
+"""The experiments that come with raywm."""
+
+from pathlib import Path
+
+from raywm.errors import InputError, nearest
+
+_PACKAGE = Path(__file__).parents[1]
+FOLDER = _PACKAGE / "tune_configs" if (_PACKAGE / "tune_configs").is_dir() else _PACKAGE.parent / "tune_configs"
+
+
+def shipped() -> dict[str, str]:
+    """Each name, with the comment on its file's first line."""
+    paths = sorted(FOLDER.glob("*.yaml"), key=lambda path: path.stem)
+    return {path.stem: path.read_text().partition("\n")[0].lstrip("# ") for path in paths}
+
+
+def find_experiment(name: str) -> Path:
+    if (path := Path(name).expanduser()).exists() and not path.is_dir():
+        return path
+    if (stem := name.lower().removeprefix("tune_configs/").removesuffix(".yaml")) in shipped():
+        return FOLDER / f"{stem}.yaml"
+    if (path / "run.json").is_file():
+        raise InputError(f"{name} is a run, not an experiment. To go on with it: raywm resume {name}")
+    hint = nearest(stem, shipped(), show=0)
+    raise InputError(f"{name} is neither a file nor a shipped experiment. {hint} See: raywm list".replace("  ", " "))

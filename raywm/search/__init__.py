@@ -1,0 +1,1 @@
+"""Ask/tell searches over a flat parameter vector. Higher is better."""

@@ -1,0 +1,99 @@
+"""Searches that estimate a gradient from mirrored pairs: OpenES, NES, ARS and PGPE."""
+
+from typing import Any
+
+import numpy as np
+
+from raywm.search import optimisers
+from raywm.search.base import Search
+from raywm.search.population import Seeded
+from raywm.search.shaping import centred_ranks, pair_differences, utilities
+from raywm.stored import Tree
+
+
+class GradientSearch(Search):
+    learned: Any = ("optimiser",)
+
+    def __init__(self, settings: Any, mean: np.ndarray, seed: int) -> None:
+        super().__init__(settings, mean, seed)
+        self.optimiser: Tree = {}
+
+    def _decayed(self, name: str) -> float:
+        start, decay, floor = (getattr(self.settings, name + suffix) for suffix in ("", "_decay", "_floor"))
+        return max(start * decay**self.generation, min(start, floor))
+
+    @property
+    def sigma(self) -> float:
+        return self._decayed("sigma")
+
+    def ask(self) -> Seeded:
+        return self._sample(self.sigma)
+
+    def _ascend(self, gradient: np.ndarray) -> None:
+        step = self._step(gradient - self.settings.weight_decay * self.mean, self._decayed("learning_rate"))
+        self.mean = (self.mean + step).astype(np.float32)
+
+    def _step(self, gradient: np.ndarray, rate: float) -> np.ndarray:
+        return rate * gradient
+
+
+class OpenES(GradientSearch):
+    def _update(self, population: Seeded, scores: np.ndarray) -> None:
+        weights = pair_differences(centred_ranks(scores))
+        if weights.any():  # or Adam would turn weight decay alone into a full step
+            self._ascend(population.combine(weights) / (len(scores) * self.sigma))
+
+    def _step(self, gradient: np.ndarray, rate: float) -> np.ndarray:
+        return optimisers.adam(self.optimiser, gradient, rate)
+
+
+class NES(GradientSearch):
+    def _update(self, population: Seeded, scores: np.ndarray) -> None:
+        self._ascend(population.combine(pair_differences(utilities(scores))) / self.sigma)
+
+
+class ARS(GradientSearch):
+    def _update(self, population: Seeded, scores: np.ndarray) -> None:
+        pairs = scores.reshape(-1, 2)
+        top = np.argsort(-pairs.max(1), kind="stable")[: self.settings.top or max(1, len(pairs) // 2)]
+        if spread := pairs[top].std():
+            weights = np.zeros(len(pairs))
+            weights[top] = pair_differences(scores)[top] / (len(top) * spread)
+            self._ascend(population.combine(weights))
+
+
+class PGPE(GradientSearch):
+    learned = ("optimiser", "sigmas")
+
+    def __init__(self, settings: Any, mean: np.ndarray, seed: int) -> None:
+        super().__init__(settings, mean, seed)
+        self.sigmas = np.full(len(mean), settings.sigma, np.float32)
+
+    @property
+    def sigma(self) -> float:
+        return float(self.sigmas.mean())
+
+    def ask(self) -> Seeded:
+        return self._sample(self.sigmas)
+
+    def _update(self, population: Seeded, scores: np.ndarray) -> None:
+        fitness = centred_ranks(scores) if self.settings.ranks else scores
+        differences, levels = pair_differences(fitness) / 2, fitness.reshape(-1, 2).mean(1) - fitness.mean()
+        toward_mean, toward_sigma = np.zeros((2, len(self.mean)))
+        for pair in range(len(levels)):  # with e = σ·n, (e² − σ²)/σ = σ(n² − 1)
+            noise = population.noise(pair)
+            toward_mean += differences[pair] * noise
+            toward_sigma += levels[pair] * (noise * noise - 1)
+        if differences.any():
+            self._ascend(self.sigmas * toward_mean / len(levels))
+        change, limit = self.settings.sigma_learning_rate * toward_sigma / len(levels), self.settings.sigma_max_change
+        self.sigmas = (self.sigmas * (1 + change.clip(-limit, limit))).astype(np.float32)
+
+    def _step(self, gradient: np.ndarray, rate: float) -> np.ndarray:
+        if self.settings.optimizer == "adam":
+            return optimisers.adam(self.optimiser, gradient, rate)
+        max_speed = self.settings.max_speed or 2 * rate
+        return optimisers.clipup(self.optimiser, gradient, rate, max_speed, self.settings.momentum)
+
+    def _widen(self, factor: float) -> None:
+        self.sigmas = self.sigmas * factor

@@ -1,0 +1,160 @@
+"""Settings of the searches, chosen by `method`."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from raywm.errors import InputError, nearest
+from raywm.settings import Decay, Fraction, Settings
+
+MAX_DENSE_BYTES = 2 * 2**30
+MAX_FULL_COVARIANCE = 10_000
+
+
+class SearchBase(Settings):
+    population: int = Field(32, ge=2, le=1_000_000)
+    """Members in a generation."""
+    sigma: PositiveFloat = 0.1
+    """Standard deviation of the parameter noise at the start."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Pull toward zero: on the gradient, or for `cem` and `cma` as a penalty on the mean squared parameter."""
+
+    paired: ClassVar[bool] = True  # learns from the difference within mirrored pairs
+
+    @model_validator(mode="after")
+    def _whole_pairs(self) -> Self:
+        if self.paired and self.population % 2:
+            raise InputError(f"must be even, as members are mirrored pairs. Use {self.population + 1}.", "population")
+        return self
+
+    def check_size(self, dimension: int) -> None:
+        """Refuse a problem that would not fit in memory, before anything is allocated."""
+
+
+class GradientBase(SearchBase):
+    learning_rate: PositiveFloat = 0.03
+    """Step size at the start."""
+    learning_rate_decay: Decay = 1.0
+    """Factor on the step size at each generation."""
+    learning_rate_floor: NonNegativeFloat = 0.001
+    """The step size does not decay below this."""
+
+
+class ScheduledSigma(GradientBase):
+    sigma_decay: Decay = 1.0
+    """Factor on `sigma` at each generation."""
+    sigma_floor: NonNegativeFloat = 0.01
+    """`sigma` does not decay below this."""
+
+
+class OpenESSettings(ScheduledSigma):
+    method: Literal["openes"] = "openes"
+    """Centred ranks and Adam (Salimans et al. 2017)."""
+    sigma_decay: Decay = 0.999
+    """Factor on `sigma` at each generation."""
+    weight_decay: NonNegativeFloat = 0.005
+    """Pull toward zero, added to the gradient."""
+
+
+class NESSettings(ScheduledSigma):
+    method: Literal["nes"] = "nes"
+    """Log-rank utilities and plain ascent (Wierstra et al. 2014)."""
+    learning_rate: PositiveFloat = 0.01
+    """Step size at the start; the step is this over `sigma`."""
+
+
+class ARSSettings(ScheduledSigma):
+    method: Literal["ars"] = "ars"
+    """Augmented random search (Mania et al. 2018)."""
+    top: PositiveInt | None = None
+    """Pairs that make the step. Default: the better half."""
+
+    @model_validator(mode="after")
+    def _top_fits(self) -> Self:
+        if self.top and self.top > self.population // 2:
+            raise InputError(f"cannot exceed the {self.population // 2} pairs of the population.", "top")
+        return self
+
+
+class PGPESettings(GradientBase):
+    method: Literal["pgpe"] = "pgpe"
+    """A learned σ for every parameter (Sehnke et al. 2010)."""
+    optimizer: Literal["adam", "clipup"] = "adam"
+    """The rule that moves the mean."""
+    max_speed: PositiveFloat | None = None
+    """ClipUp's longest step. Default: twice the learning rate."""
+    momentum: Fraction = 0.9
+    """ClipUp's momentum."""
+    sigma_learning_rate: NonNegativeFloat = 0.1
+    """Step size for σ."""
+    sigma_max_change: float = Field(0.2, gt=0, lt=1)
+    """Largest relative change of σ in a generation."""
+    ranks: bool = True
+    """Use centred ranks in place of raw returns."""
+
+
+class CEMSettings(SearchBase):
+    method: Literal["cem"] = "cem"
+    """The separable cross-entropy method (Pourchot and Sigaud 2019)."""
+    elites: PositiveInt | None = None
+    """Members that make the next distribution. Default: half."""
+    damping: NonNegativeFloat = 1e-3
+    """Variance added at each generation, at the start."""
+    damping_floor: NonNegativeFloat = 1e-5
+    """What the added variance decays to."""
+    damping_decay: Fraction = 0.95
+    """Share of the gap to the floor that remains after a generation."""
+    elitism: bool = False
+    """Put the previous generation's best member in the last slot."""
+
+    paired: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _elites_fit(self) -> Self:
+        if self.elites and self.elites > self.population:
+            raise InputError(f"cannot exceed the population of {self.population}.", "elites")
+        return self
+
+
+class CMASettings(SearchBase):
+    method: Literal["cma"] = "cma"
+    """CMA-ES, by pycma."""
+    population: int = Field(32, ge=4, le=1_000_000)
+    """Members in a generation."""
+    diagonal: bool = False
+    """Learn only the diagonal of the covariance, which suits large policies."""
+
+    paired: ClassVar[bool] = False
+
+    def check_size(self, dimension: int) -> None:
+        if not self.diagonal and dimension > MAX_FULL_COVARIANCE:
+            raise InputError(
+                f"a full covariance over {dimension:,} parameters takes {8 * dimension**2 / 1e9:.1f} GB a matrix; the "
+                f"limit is {MAX_FULL_COVARIANCE:,} parameters. Set search.diagonal: true, or use a smaller policy.",
+                "search.method",
+            )
+        if (size := 8 * self.population * dimension) > MAX_DENSE_BYTES:
+            raise InputError(
+                f"cma holds its whole population, here {size / 2**30:.1f} GiB; the limit is "
+                f"{MAX_DENSE_BYTES >> 30} GiB. Use fewer members, or openes, which holds only seeds.",
+                "search.population",
+            )
+
+
+METHODS = ("openes", "nes", "ars", "pgpe", "cem", "cma")
+
+
+def _with_method(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    method = str(given.get("method", "openes")).strip().lower()
+    if method not in METHODS:
+        raise InputError(f"unknown search {method!r}. {nearest(method, METHODS)}", "method")
+    return {**given, "method": method}
+
+
+SearchSettings = Annotated[
+    OpenESSettings | NESSettings | ARSSettings | PGPESettings | CEMSettings | CMASettings,
+    Field(discriminator="method"),
+    BeforeValidator(_with_method),
+]

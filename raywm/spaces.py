@@ -1,0 +1,132 @@
+"""Between Gymnasium's spaces and the flat vectors used inside. Actions are in [-1, 1] inside."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from raywm.errors import InputError
+from raywm.stored import Tree
+
+UNBOUNDED = 1e30  # environments often write the largest float for "no bound"
+
+
+def parts(space: Space) -> list[tuple[Any, Space]]:
+    """The keyed children of a Dict or Tuple space; none for any other."""
+    if isinstance(space, spaces.Dict):
+        return list(space.spaces.items())
+    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else []
+
+
+def to_tree(space: Space) -> Tree:
+    kind = next((kind for kind in _KINDS if isinstance(space, getattr(spaces, kind))), None)
+    if isinstance(space, spaces.Box):
+        low, high = (bound.reshape(-1)[:1] if (bound == bound.flat[0]).all() else bound.reshape(-1)
+                     for bound in (space.low, space.high))  # fmt: skip
+        return {"kind": kind, "low": low, "high": high, "shape": list(space.shape)}
+    if isinstance(space, spaces.Discrete):
+        return {"kind": kind, "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"kind": kind, "nvec": space.nvec, "start": space.start}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": kind, "n": np.asarray(space.n).tolist()}
+    if kind is None:
+        raise InputError(f"the space {space} has no fixed size. Wrap it into one of: {', '.join(_KINDS)}.", "env.id")
+    return {"kind": kind, "parts": [[key, to_tree(part)] for key, part in parts(space)]}
+
+
+def _box(tree: Tree) -> Space:
+    size = int(np.prod(tree["shape"]))
+    low, high = (np.broadcast_to(tree[end], size).reshape(tree["shape"]).copy() for end in ("low", "high"))
+    return spaces.Box(low, high, tuple(tree["shape"]), low.dtype.type)
+
+
+_KINDS: dict[str, Callable[[Tree], Space]] = {
+    "Box": _box,
+    "Discrete": lambda tree: spaces.Discrete(tree["n"], start=tree["start"]),
+    "MultiDiscrete": lambda tree: spaces.MultiDiscrete(tree["nvec"], tree["nvec"].dtype, start=tree["start"]),
+    "MultiBinary": lambda tree: spaces.MultiBinary(tree["n"]),
+    "Dict": lambda tree: spaces.Dict([(key, from_tree(part)) for key, part in tree["parts"]]),
+    "Tuple": lambda tree: spaces.Tuple(from_tree(part) for _, part in tree["parts"]),
+}
+
+
+def from_tree(tree: Tree) -> Space:
+    return _KINDS[tree["kind"]](tree)
+
+
+def flatten(space: Space, observation: Any) -> np.ndarray:
+    """A fresh float64 vector, so that an environment may go on writing to its own array."""
+    if isinstance(space, spaces.Box):
+        flat = np.array(observation, np.float64).reshape(-1)
+        if flat.size != space.low.size:
+            raise InputError(f"got an observation of shape {np.shape(observation)}, but its space is {space}.")
+        return flat
+    if children := parts(space):
+        return np.concatenate([flatten(part, observation[key]) for key, part in children])
+    return np.array(spaces.flatten(space, observation), np.float64)
+
+
+class Actions:
+    """The one place where a network's outputs become legal actions."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.children = [(key, Actions(part)) for key, part in parts(space)]
+        self.size = spaces.flatdim(space)
+        # Outputs for a bounded Box are squashed; logits and unbounded actions are left raw.
+        self.squashed = np.zeros(self.size, bool)
+        if self.children:
+            self.squashed = np.concatenate([child.squashed for _, child in self.children])
+        elif isinstance(space, spaces.Box):
+            self.low, self.high = (bound.reshape(-1).astype(np.float64) for bound in (space.low, space.high))
+            self.squashed = (self.low > -UNBOUNDED) & (self.high < UNBOUNDED)
+            low, high = np.where(self.squashed, self.low, -1), np.where(self.squashed, self.high, 1)
+            self.middle, self.half_range = (high + low) / 2, (high - low) / 2
+            self._unit = space.dtype == np.float32 and bool((self.low == -1).all() and (self.high == 1).all())
+
+    @property
+    def bounded_box(self) -> bool:
+        return isinstance(self.space, spaces.Box) and self.space.low.dtype.kind == "f" and bool(self.squashed.all())
+
+    def box(self, inside: np.ndarray) -> np.ndarray:  # [B, A] -> [B, A]
+        if self._unit:  # fmax and fmin also turn NaN into a legal value
+            return np.fmin(np.fmax(inside, -1), 1, dtype=np.float32)
+        outside = np.fmin(np.fmax(np.nan_to_num(inside) * self.half_range + self.middle, self.low), self.high)
+        return (outside if np.dtype(self.space.dtype).kind == "f" else np.rint(outside)).astype(self.space.dtype)
+
+    def legal(self, inside: np.ndarray) -> Any:  # [A] -> one action
+        space = self.space
+        if isinstance(space, spaces.Box):
+            return self.box(inside).reshape(space.shape)
+        if isinstance(space, spaces.Discrete):
+            return int(space.start + inside.argmax())
+        if isinstance(space, spaces.MultiBinary):
+            return (inside > 0).astype(space.dtype).reshape(space.shape)
+        if isinstance(space, spaces.MultiDiscrete):
+            picks = [logits.argmax() for logits in self._pieces(inside)]
+            return (np.reshape(picks, space.shape) + space.start).astype(space.dtype)
+        pairs = zip(self.children, self._pieces(inside), strict=True)
+        actions = {key: child.legal(piece) for (key, child), piece in pairs}
+        return actions if isinstance(space, spaces.Dict) else tuple(actions.values())
+
+    def effect(self, inside: np.ndarray) -> np.ndarray:  # [B, A] -> [B, A]
+        """What a model is told of an action: outputs that act alike become one vector."""
+        if isinstance(self.space, spaces.Box):
+            return ((self.box(inside) - self.middle) / self.half_range.clip(1e-30)).astype(np.float32)
+        if isinstance(self.space, spaces.MultiBinary):
+            return (inside > 0).astype(np.float32)
+        if self.children:
+            pairs = zip(self.children, self._pieces(inside), strict=True)
+            return np.concatenate([child.effect(piece) for (_, child), piece in pairs], -1)
+        return np.concatenate([np.eye(p.shape[-1], dtype=np.float32)[p.argmax(-1)] for p in self._pieces(inside)], -1)
+
+    def widths(self) -> list[int]:
+        """The sizes of the children, or of the groups of logits."""
+        if isinstance(self.space, spaces.MultiDiscrete):
+            return self.space.nvec.reshape(-1).tolist()
+        return [child.size for _, child in self.children] or [self.size]
+
+    def _pieces(self, inside: np.ndarray) -> list[np.ndarray]:
+        return np.split(inside, np.cumsum(self.widths())[:-1], -1)

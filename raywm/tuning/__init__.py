@@ -1,0 +1,1 @@
+"""The Tune driver: the Trainable, searchers, schedulers and cluster submission."""

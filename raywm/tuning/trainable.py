@@ -1,0 +1,142 @@
+"""The Tune Trainable: one or more of our trials, on one pool of rollout actors."""
+
+import json
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+
+from raywm import stored
+from raywm.actors.gauges import Gauges
+from raywm.actors.placement import Layout
+from raywm.algorithms.registry import parse_experiment
+from raywm.data.store import Store
+from raywm.runs.checkpoints import Checkpoints
+from raywm.runs.document import Document
+from raywm.runs.run import Run, TrialFolder
+from raywm.runs.trial import Trial, record_failure
+from raywm.stored import Tree
+from raywm.tuning.learner import make_builder
+from raywm.worlds import instances
+
+SLICE = 2.0  # seconds of iterations in one Tune step, since workers are idle while Tune handles a result
+OWN_KEYS = ("raywm_context", "raywm_group")
+
+
+@dataclass(frozen=True)
+class Context:
+    run: str
+    layout: Layout
+    searching: bool  # a Tune trial is then a configuration with all its seeds, so that Tune only ever sees their mean
+    scheduled: bool
+
+
+class TrialGroup(tune.Trainable):
+    """Which trials it runs follows from its name, as PBT overwrites one trial's config with another's."""
+
+    def setup(self, config: Tree) -> None:
+        self._context: Context = config["raywm_context"]
+        self._run = Run(Path(self._context.run))
+        self._trials: dict[str, Trial] = {}
+        self._failed: dict[str, Tree] = {}
+        self._builder: Any = getattr(self, "_builder", None)
+        self._gauges = Gauges()
+        paths = self._run.path.glob(f"trials/{self.trial_name}{'-seed*' if self._context.searching else ''}")
+        self._folders = [TrialFolder(path) for path in sorted(paths)]
+
+    def _open(self) -> None:
+        """Done in the first step rather than in `setup`, where an error would be Tune's to report."""
+        for folder in self._folders:
+            if folder.id in self._trials or folder.status()["state"] in ("done", "failed") or folder.id in self._failed:
+                continue
+            try:
+                code = self._run.code
+                code.activate()
+                if self._builder is None:
+                    settings = parse_experiment(folder.record()["experiment"])
+                    name, group = f"{self._run.info['name']}/{self.trial_name}", ray.util.get_current_placement_group()
+                    self._builder = make_builder(name, self._context.layout, settings, code, group)
+                self._trials[folder.id] = Trial(folder, self._builder.build)
+                self._builder.wait_until_ready()
+            except Exception as error:
+                self._failed[folder.id] = record_failure(folder, error)
+
+    def step(self) -> Tree:
+        self._open()
+        scheduled, validated = self._context.scheduled, False
+        if running := [trial for trial in self._trials.values() if trial.running]:
+            # Seeds take turns, the one that is behind first, and are scored together when level.
+            trial = min(running, key=lambda trial: trial.status["iteration"])
+            validated = trial.advance(SLICE, self._run.stop_request, scheduled)
+            self._gauges.update(self._run.info["name"], trial.status, trial.latest)
+        statuses = [self._status(folder) for folder in self._folders]
+        going = [status for status in statuses if status["state"] == "running"]
+        result: Tree = {"statuses": json.dumps(statuses), "done": not going}
+        level = len({status["iteration"] for status in going}) == 1
+        scores = [status["eval_return"] for status in statuses]
+        if (
+            ((validated and level) or not going)
+            and None not in scores
+            and all(s["state"] != "failed" for s in statuses)
+        ):
+            result |= {
+                "score": sum(scores) / len(scores),
+                "env_steps": sum(s["env_steps"] for s in statuses) // len(scores),
+            }
+        if not going and not scheduled:
+            self.cleanup()
+        return result
+
+    def _status(self, folder: TrialFolder) -> Tree:
+        return (
+            self._trials[folder.id].status
+            if folder.id in self._trials
+            else self._failed.get(folder.id) or folder.status()
+        )
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Tune asks for this only to hand a state to another trial, or to pause. Ours are the authority."""
+        for trial in self._trials.values():
+            Checkpoints(Path(checkpoint_dir, str(trial.settings.seed))).write(0, trial.algorithm.state())
+        origin = {"group": self.trial_name, "token": uuid.uuid4().hex}
+        stored.write_json(Path(checkpoint_dir, "origin.json"), origin)
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        origin = stored.read_json(Path(checkpoint, "origin.json"))
+        if origin["group"] == self.trial_name:
+            return
+        values = {key: value for key, value in self.config.items() if key not in OWN_KEYS}
+        for folder in self._folders:
+            record = folder.record()
+            document = Document(record["experiment"])
+            for key, value in values.items():
+                document.set(key, value, "pbt")
+            stored.write_json(folder.path / "trial.json", record | {"values": values})
+        self._open()
+        for trial in self._trials.values():
+            seed = trial.settings.seed
+            if trial.adopted != origin["token"] and Path(checkpoint, str(seed)).exists():
+                donor = Store(self._run.path / "trials" / f"{origin['group']}-seed{seed}" / "data")
+                trial.adopt(Checkpoints(Path(checkpoint, str(seed))).read_newest()[0], donor, origin)
+
+    def reset_config(self, new_config: Tree) -> bool:
+        """Keep the rollout actors for the next trial: they hold nothing that a result depends on."""
+        self._close_trials()
+        self.setup(new_config)
+        return True
+
+    def _close_trials(self) -> None:
+        for trial in self._trials.values():
+            trial.close()
+
+    def cleanup(self) -> None:
+        try:
+            self._close_trials()
+        finally:
+            if self._builder:
+                self._builder.close()
+                self._builder = None
+            instances.close_all()

@@ -1,0 +1,1 @@
+"""Anything that resets and steps as a batch."""

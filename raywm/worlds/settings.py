@@ -1,0 +1,99 @@
+"""Settings that describe an environment and its family of tasks."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+
+from raywm.errors import InputError
+from raywm.settings import Settings
+
+
+class WrapperSettings(Settings):
+    id: str
+    """A name in `gymnasium.wrappers`, `package.module:Class`, or `file.py:Class`."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments after the environment."""
+
+
+def named(given: Any) -> Any:
+    """Let `Name` stand for `{id: Name}`."""
+    return {"id": given} if isinstance(given, str) else given
+
+
+class EnvSettings(Settings):
+    id: str = Field(min_length=1)
+    """A Gymnasium id, `package.module:Id-v0`, or a class or factory as `my_env.py:MyEnv`."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for the environment."""
+    wrappers: tuple[Annotated[WrapperSettings, BeforeValidator(named)], ...] = ()
+    """Wrappers, innermost first: each a name, or `{id, kwargs}`."""
+    max_steps: PositiveInt | None = None
+    """Steps after which an episode is truncated. Default: the environment's own limit."""
+    terminated: str | None = None
+    """`file.py:function` from a batch of next observations to a batch of flags, for learned dynamics."""
+    files: tuple[str, ...] = ()
+    """More files, folders or glob patterns beside the experiment that the environment needs."""
+    lockstep: bool | Literal["auto"] = "auto"
+    """Whether several instances may share a process. `auto` says yes only for Gymnasium's own environments."""
+    simulator: Literal["auto", "gymnasium"] = "auto"
+    """`auto` trains on `mujoco.batch` or EnvPool where they can stand in; `gymnasium` never does."""
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise InputError(
+            f"the range {list(ends)} is {'empty' if ends[0] == ends[1] else 'reversed'}. Write [low, high]."
+        )
+    return ends
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
+Factors = Annotated[
+    dict[str, Range], BeforeValidator(lambda given: {"all": given} if isinstance(given, list) else given)
+]
+
+
+class TaskRanges(Settings):
+    mass: Factors = Field(default_factory=dict)
+    """Range of a factor on mass and inertia: `[low, high]` for all bodies, or one range by body name."""
+    friction: Factors = Field(default_factory=dict)
+    """Range of a factor on sliding friction: for all geoms, or by geom name."""
+    gear: Factors = Field(default_factory=dict)
+    """Range of a factor on motor strength: for all actuators, or by the name of the joint that one drives."""
+    gravity: Range | None = None
+    """Range of a factor on gravity."""
+    direction: tuple[Literal[-1, 1], ...] | None = Field(None, min_length=1)
+    """Directions along x to choose from, such as `[-1, 1]`."""
+    velocity: Range | None = None
+    """Range of a target velocity along x. The forward reward becomes minus the distance from it."""
+
+    @model_validator(mode="after")
+    def _physical(self) -> Self:
+        for field in ("mass", "friction"):
+            if any(low <= 0 for low, _ in getattr(self, field).values()):
+                raise InputError("factors must be above zero.", field)
+        if self.direction and self.velocity:
+            raise InputError("cannot be combined with direction. Use negative velocities to go backward.", "velocity")
+        return self
+
+    def ranges(self) -> dict[str, Any]:
+        """Each varied quantity by its name in a task, such as `mass.torso` or `gravity`."""
+        factors = {f"{f}.{name}": ends for f in ("mass", "friction", "gear") for name, ends in getattr(self, f).items()}
+        others = {field: getattr(self, field) for field in ("gravity", "direction", "velocity") if getattr(self, field)}
+        return dict(sorted(factors.items())) | others
+
+
+class TaskSettings(TaskRanges):
+    """With no ranges, tasks come from the environment's own `sample_task`."""
+
+    test: TaskRanges | None = None
+    """Ranges that replace the ones above for test tasks."""
+    oracle: bool = False
+    """Append the task to the observation."""
+
+    @model_validator(mode="after")
+    def _same_quantities(self) -> Self:
+        if unknown := (self.test.ranges().keys() - self.ranges().keys() if self.test else None):
+            known = ", ".join(self.ranges()) or "none"
+            raise InputError(f"{', '.join(sorted(unknown))} has no training range. Those that have: {known}.", "test")
+        return self

@@ -1,0 +1,55 @@
+import itertools
+import json
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+import raywm
+from raywm.worlds import instances
+from tests.helpers import TESTS
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_process_group_cleanup_enabled="1"
+)
+
+
+@pytest.fixture(autouse=True)
+def _closed_environments():
+    yield
+    instances.close_all()
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """One Ray for all tests, with logical CPUs and GPUs whatever the machine has."""
+    import ray
+
+    ray.init("local", num_cpus=4, num_gpus=2, include_dashboard=False, log_to_driver=False)
+    yield ray
+    ray.shutdown()
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Saves an experiment (text or a dict) in a folder that also holds the toy environments."""
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    for toys in TESTS.glob("toys*.py"):
+        shutil.copy(toys, folder)
+
+    def save(experiment, name="experiment.yaml"):
+        (folder / name).write_text(experiment if isinstance(experiment, str) else json.dumps(experiment, indent=1))
+        return folder / name
+
+    return save
+
+
+@pytest.fixture
+def launch(write, tmp_path):
+    """Runs an experiment dict into tmp_path/run0, run1 and so on."""
+    count = itertools.count()
+    return lambda experiment, overrides=None: raywm.launch(write(experiment), overrides, tmp_path / f"run{next(count)}")
