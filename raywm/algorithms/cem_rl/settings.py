@@ -1,0 +1,105 @@
+"""Settings of `algorithm: cem-rl`."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from raywm.algorithms.base import Algorithm, Host
+from raywm.algorithms.experiment import Sizing, require_memory
+from raywm.algorithms.off_policy import (
+    ActorSettings,
+    BatchSize,
+    Count,
+    CriticSettings,
+    OffPolicyExperiment,
+    count_parameters,
+)
+from raywm.data.windows import Windows
+from raywm.errors import InputError
+from raywm.search.settings import CEMSettings
+from raywm.settings import Widths
+from raywm.worlds.real import Described
+
+
+class MemberSettings(ActorSettings):
+    hidden: Widths = (400, 300)
+    """Widths of the actor's hidden layers."""
+    activation: Literal["tanh", "relu"] = "tanh"
+    """Activation of its hidden layers."""
+
+
+class TD3CriticSettings(CriticSettings):
+    hidden: Widths = (400, 300)
+    """Widths of each critic's hidden layers."""
+    activation: Literal["tanh", "relu", "leaky_relu"] = "leaky_relu"
+    """Activation of their hidden layers."""
+
+
+class PopulationSettings(CEMSettings):
+    population: int = Field(10, ge=2, le=1_000_000)
+    """Members in a generation. An even number is drawn in mirrored pairs."""
+    sigma: PositiveFloat = 1e-3**0.5
+    """Standard deviation of the parameter noise at the start."""
+
+
+class CEMRLExperiment(OffPolicyExperiment):
+    policy: MemberSettings = MemberSettings()
+    """The actor."""
+    critic: TD3CriticSettings = TD3CriticSettings()
+    """The twin critics."""
+    search: PopulationSettings = PopulationSettings()
+    """The cross-entropy method."""
+    n_grad: NonNegativeInt = 5
+    """Members that take gradient steps in a generation. 0 is plain CEM."""
+    update_style: Literal["original", "td3_like", "scaled"] = "original"
+    """For each member, after S steps: S/n_grad critic then S actor updates; S TD3 updates; or 2S/n_grad of those."""
+    plain_td3: bool = False
+    """Train one actor by TD3, an episode an iteration, with no population. It needs `action_noise`."""
+    learning_starts: Count = 10_000
+    """Real steps before the first gradient step."""
+    random_steps: Count = 0
+    """Whole generations act at random until this many steps are taken. They fill the replay and rank no member."""
+    action_noise: NonNegativeFloat = 0.0
+    """Standard deviation of the noise on training actions, which span [-1, 1]."""
+    same_episodes: bool = False
+    """Whether all members meet the same episode, or only the two of a pair."""
+    batch_size: BatchSize = 100
+    """Transitions in an update."""
+    actor_lr: PositiveFloat = 1e-3
+    """The actors' learning rate."""
+    critic_lr: PositiveFloat = 1e-3
+    """The critics' learning rate."""
+    target_noise: NonNegativeFloat = 0.2
+    """Standard deviation of the noise on the target actor's actions."""
+    target_noise_clip: NonNegativeFloat = 0.5
+    """The largest such noise."""
+
+    eval_every: ClassVar[int] = 1
+    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "replay_size", "plain_td3", "precision")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.n_grad > self.search.population:
+            raise InputError(f"is {self.n_grad}, above the population of {self.search.population}. Lower it.", "n_grad")
+        if self.plain_td3 and not self.action_noise:
+            raise InputError("must be above 0 with plain_td3, which explores in no other way. Use 0.1.", "action_noise")
+        return self
+
+    def size(self, described: Described) -> Sizing:
+        self.check_spaces(described)
+        inputs, outputs = described.inputs, described.actions.size
+        members = 1 if self.plain_td3 else self.search.population
+        actor = count_parameters(inputs, *self.policy.hidden, outputs)
+        memory = {
+            "replay_size": 4 * self.replay_size * (Windows(inputs, outputs).width + inputs),
+            "policy.hidden": 48 * actor,
+            "search.population": 12 * actor * members,
+            "critic.hidden": 56 * count_parameters(inputs + outputs, *self.critic.hidden, 1),
+        }
+        require_memory(sum(memory.values()), "the replay and the networks", max(memory, key=lambda key: memory[key]))
+        return Sizing(actor, 1 if self.plain_td3 else max(2, self.n_grad), members, sum(memory.values()))
+
+    def build(self, host: Host) -> Algorithm:
+        from raywm.algorithms.cem_rl.algorithm import CEMRL
+
+        return CEMRL(self, host)

@@ -1,0 +1,184 @@
+"""Settings of `algorithm: mppve`."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from raywm.algorithms.base import Algorithm, Host
+from raywm.algorithms.experiment import Sizing, require_memory
+from raywm.algorithms.mppve.termination import Termination
+from raywm.algorithms.off_policy import BatchSize, Count, OffPolicyExperiment, count_parameters
+from raywm.data.windows import Windows
+from raywm.errors import InputError
+from raywm.settings import Fraction, Settings, Widths
+from raywm.worlds.real import Described
+
+Length = Annotated[int, Field(ge=1, le=1000)]
+BLOCK = 5120  # starts in one job of imagination
+
+
+class DynamicsSettings(Settings):
+    hidden: Widths = (200, 200, 200, 200)
+    """Widths of each network's hidden layers."""
+    networks: int = Field(7, ge=1, le=256)
+    """Networks in the ensemble."""
+    elites: PositiveInt = 5
+    """Those with the lowest holdout error, which make the predictions."""
+    lr: PositiveFloat = 1e-3
+    """The learning rate."""
+    weight_decay: NonNegativeFloat = 1e-4
+    """Of the last layer. The first has a quarter of it, the second a half, and the others three quarters."""
+    batch_size: BatchSize = 256
+    """Transitions that each network sees in an update."""
+    first_batches: PositiveInt = 3000
+    """The most updates in the first fit."""
+    batches: PositiveInt = 300
+    """The most updates in each later fit."""
+    patience: PositiveInt = 5
+    """A fit ends after this many epochs, of at most 100 updates, in which no network gained 1%."""
+    holdout: PositiveInt = 5000
+    """The most transitions held out, and never more than a fifth. None of them has ever been trained on."""
+    termination: Literal["auto", "learned"] = "auto"
+    """`auto` uses `env.terminated`, or a MuJoCo task's own rule, or else a learned head."""
+
+    @model_validator(mode="after")
+    def _elites_fit(self) -> Self:
+        if self.elites > self.networks:
+            raise InputError(f"is {self.elites}, above the {self.networks} networks. Lower it.", "elites")
+        return self
+
+
+class RolloutSettings(Settings):
+    starts: PositiveInt = 100_000
+    """Imagined rollouts after each fit."""
+    keep: PositiveInt = 1000
+    """Real steps for which their windows are kept, rounded down to whole fits."""
+    length: tuple[Length, Length] = (1, 1)
+    """Model steps in a rollout, at the start and at the end of the schedule."""
+    over: tuple[Count, Count] = (20_000, 50_000)
+    """Real steps after the warm-up between which the length grows."""
+
+    @model_validator(mode="after")
+    def _grows(self) -> Self:
+        if self.length[0] > self.length[1]:
+            raise InputError(f"{list(self.length)} shrinks. Write [shortest, longest].", "length")
+        if self.over[0] >= self.over[1]:
+            raise InputError(f"{list(self.over)} must end after it starts. Write [first step, last step].", "over")
+        return self
+
+    def length_at(self, steps: int) -> int:
+        (shortest, longest), (first, last) = self.length, self.over
+        return shortest + (longest - shortest) * min(max(steps - first, 0), last - first) // (last - first)
+
+
+class MPPVEExperiment(OffPolicyExperiment):
+    plan_length: int = Field(3, ge=1, le=100)
+    """k, the actions in a plan."""
+    model_free: bool = False
+    """Learn from real steps alone. With `plan_length: 1` and `critic_updates: 1`, this is plain SAC."""
+    dynamics: DynamicsSettings = DynamicsSettings()
+    """The learned model."""
+    rollouts: RolloutSettings = RolloutSettings()
+    """Imagined rollouts."""
+    random_steps: Count = 5000
+    """Steps of the warm-up, which acts at random."""
+    refit_every: PositiveInt = 250
+    """Real steps between fits of the model, and so in an iteration."""
+    critic_updates: int = Field(20, ge=1, le=1000)
+    """Critic updates after each real step. The actor has one."""
+    batch_size: BatchSize = 256
+    """Windows in a critic update."""
+    real_share: Fraction = 0.05
+    """The share of them that is real, rounded down."""
+    actor_batch_size: BatchSize = 240
+    """Real states in an actor update: those of the latest critic batches, and fresh ones if these are too few."""
+    actor_lr: PositiveFloat = 3e-4
+    """The actor's learning rate."""
+    critic_lr: PositiveFloat = 3e-4
+    """The critics' learning rate."""
+    alpha_lr: PositiveFloat = 3e-4
+    """The learning rate of log α."""
+    actor_grad_clip: PositiveFloat = 10.0
+    """The largest norm of the actor's gradient."""
+    alpha: NonNegativeFloat = 1.0
+    """The weight of entropy: where it starts, or with `tune_alpha: false` where it stays."""
+    tune_alpha: bool = True
+    """Tune α so that a plan's entropy is `plan_length` times `target_entropy`."""
+    target_entropy: float | Literal["auto"] = "auto"
+    """For one step, in the environment's action units. `auto` is −1 for each action, once scaled to [-1, 1]."""
+    bias_episodes: int = Field(2, ge=0, le=100_000)
+    """Stochastic episodes that each validation plays to measure the value bias."""
+
+    eval_every: ClassVar[int] = 4
+    structural: ClassVar[tuple[str, ...]] = (
+        *("env", "policy", "critic", "replay_size", "precision", "plan_length", "model_free", "random_steps"),
+        *("refit_every", "rollouts.starts", "rollouts.keep", "rollouts.length"),
+        *("dynamics.hidden", "dynamics.networks", "dynamics.holdout", "dynamics.termination"),
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.model_free and self.plan_length > 1:
+            raise InputError("must be 1 with model_free, as longer plans are made in the model.", "plan_length")
+        if self.tune_alpha and not self.alpha:
+            raise InputError("cannot be tuned from 0. Raise it, or set tune_alpha: false.", "alpha")
+        if self.random_steps < (least := max(10, self.plan_length)):
+            raise InputError(f"must be at least {least}, for the first updates to have data.", "random_steps")
+        if self.rollouts.keep < self.refit_every and not self.model_free:
+            raise InputError(f"is less than the {self.refit_every} steps between fits. Raise it.", "rollouts.keep")
+        if self.env.terminated and self.dynamics.termination == "learned":
+            raise InputError("would leave env.terminated unused. Remove one of them.", "dynamics.termination")
+        return self
+
+    @property
+    def imagines(self) -> bool:
+        return not self.model_free
+
+    @property
+    def serves_models(self) -> bool:
+        return not self.model_free
+
+    @property
+    def kept_fits(self) -> int:
+        return 0 if self.model_free else self.rollouts.keep // self.refit_every
+
+    def plan_entropy(self, described: Described) -> float:
+        """The target for a whole plan of actions in [-1, 1]."""
+        actions = described.actions
+        if self.target_entropy == "auto":
+            return -self.plan_length * actions.size
+        return self.plan_length * (
+            self.target_entropy - float(np.log(actions.half_range[actions.half_range > 0]).sum())
+        )
+
+    def termination(self, described: Described) -> Termination:
+        return Termination(described.world, self.dynamics.termination == "learned")
+
+    def size(self, described: Described) -> Sizing:
+        self.check_spaces(described)
+        if (limit := described.world.max_steps) and limit < self.plan_length:
+            raise InputError(f"is longer than an episode, which has at most {limit} steps. Lower it.", "plan_length")
+        if not self.model_free:
+            self.termination(described).rule()
+        inputs, outputs, rollouts = described.inputs, described.actions.size, self.rollouts
+        windows = Windows(inputs, outputs, self.plan_length)
+        actor = count_parameters(inputs, *self.policy.hidden, 2 * outputs)
+        model = count_parameters(inputs + outputs, *self.dynamics.hidden, 2 * inputs + 2)
+        memory = {
+            "replay_size": 4 * self.replay_size * (windows.traced_width + Windows(inputs, outputs).width),
+            "rollouts.starts": 4 * self.kept_fits * rollouts.starts * rollouts.length[1] * windows.width,
+            "rollouts.keep": 4 * self.kept_fits * (actor + self.dynamics.elites * model),
+            "critic_updates": 16 * self.critic_updates * self.batch_size * windows.traced_width,
+            "policy.hidden": 32 * actor,
+            "critic.hidden": 56 * count_parameters(windows.inputs, *self.critic.hidden, 1),
+            "dynamics.hidden": 0 if self.model_free else 32 * self.dynamics.networks * model,
+        }
+        require_memory(sum(memory.values()), "the buffers and the networks", max(memory, key=lambda key: memory[key]))
+        jobs = 2 if self.model_free else max(2, -(-rollouts.starts // BLOCK))
+        return Sizing(count_parameters(inputs, *self.policy.hidden, outputs), jobs, 1, sum(memory.values()))
+
+    def build(self, host: Host) -> Algorithm:
+        from raywm.algorithms.mppve.algorithm import MPPVE
+
+        return MPPVE(self, host)

@@ -1,0 +1,56 @@
+"""How imagined episodes end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from raywm.errors import InputError
+from raywm.worlds import code
+from raywm.worlds.mujoco_rules import RULES, termination_rule
+from raywm.worlds.real import RealWorld
+
+Rule = Callable[[np.ndarray], np.ndarray]  # next observations [B, O] -> flags [B]
+KEY = "env.terminated"
+TOLERANCE = 0.02  # share of the endings that may differ, since float32 rounds at the boundary
+
+
+@dataclass(frozen=True)
+class Termination:
+    world: RealWorld
+    learned: bool = False
+
+    def rule(self) -> Rule | None:
+        """The user's rule, or the task's own with the built environment's limits. None calls for a learned head."""
+        env = self.world.env
+        if env.terminated:
+            return _checked(code.resolve(env.terminated, KEY), env.terminated)
+        if self.learned or env.id not in RULES or env.wrappers:  # a wrapper may change what the rule reads
+            return None
+        return termination_rule(env.id, self.world.instances.take(1)[0].unwrapped)
+
+
+def _checked(function: Rule, name: str) -> Rule:
+    def rule(observations: np.ndarray) -> np.ndarray:
+        try:
+            flags = np.asarray(function(observations.copy()))
+        except Exception as error:
+            raise InputError(f"{name} failed on observations of shape {observations.shape}: {error!r}", KEY) from error
+        if flags.shape not in ((len(observations),), (len(observations), 1)):
+            raise InputError(f"{name} must give one flag for each of {len(observations)} rows, not {flags.shape}.", KEY)
+        return flags.reshape(-1).astype(bool)
+
+    return rule
+
+
+def check_rule(rule: Rule, following: np.ndarray, terminated: np.ndarray) -> None:
+    """Refuse a rule that does not give the real flags."""
+    said = rule(following)
+    missed, invented = int((terminated & ~said).sum()), int((said & ~terminated).sum())
+    if missed + invented > 1 + TOLERANCE * terminated.sum():
+        raise InputError(
+            f"the termination rule does not fit the environment: in {len(said):,} real steps it missed {missed} of "
+            f"{terminated.sum()} endings, and saw {invented} that did not happen. Give a rule that fits, or use "
+            "dynamics.termination: learned.",
+            KEY,
+        )

@@ -1,0 +1,18 @@
+"""The tanh-Gaussian head of a stochastic actor."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+LOG_STD = (-20.0, 2.0)
+
+
+def tanh_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:  # [..., 2A], [..., A] -> [..., A], [...]
+    """Actions in [-1, 1], and their log-densities there."""
+    mean, log_std = outputs.chunk(2, -1)
+    log_std = log_std.contiguous().clamp(*LOG_STD)
+    raw = torch.addcmul(mean, log_std.exp(), noise)
+    log_slope = 2 * (math.log(2) - raw + functional.logsigmoid(2 * raw))  # of tanh, and finite where it saturates
+    return raw.tanh(), -(0.5 * noise.square() + log_std + log_slope + 0.5 * math.log(2 * math.pi)).sum(-1)

@@ -1,0 +1,58 @@
+"""The actor as an RLModule, and the Learner that holds it."""
+
+from typing import Any
+
+import gymnasium as gym
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.core.rl_module.torch import TorchRLModule
+
+from raywm.algorithms.off_policy import count_parameters
+from raywm.models.actors import tanh_gaussian
+from raywm.models.kernels import ACTIVATIONS
+from raywm.models.stack import unpack
+from raywm.spaces import Actions
+
+
+class ActorModule(TorchRLModule):
+    """Raw observations in, legal actions out, under `Columns.ACTIONS`."""
+
+    def setup(self) -> None:
+        config, actions = self.model_config, Actions(self.action_space)
+        outputs = actions.size * (2 if config["stochastic"] else 1)
+        self.widths = (gym.spaces.flatdim(self.observation_space), *config["hidden"], outputs)
+        self.flat = torch.nn.Parameter(torch.zeros(count_parameters(*self.widths)), requires_grad=False)
+        for name in ("low", "high"):
+            self.register_buffer(name, torch.tensor(getattr(self.action_space, name)), persistent=False)
+
+    def _outputs(self, batch: dict[str, Any]) -> torch.Tensor:
+        x = torch.as_tensor(batch[Columns.OBS]).to(self.flat).reshape(-1, self.widths[0])
+        *hidden, last = unpack(self.widths, self.flat)
+        for weights, bias in hidden:
+            x = ACTIVATIONS[self.model_config["activation"]](x @ weights + bias)
+        return x @ last[0] + last[1]
+
+    def _legal(self, inside: torch.Tensor) -> dict[str, torch.Tensor]:
+        share = (inside.reshape(-1, *self.low.shape).to(self.low) + 1) / 2
+        return {Columns.ACTIONS: torch.lerp(self.low, self.high, share).clamp(self.low, self.high)}
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, torch.Tensor]:
+        return self._legal(self._outputs(batch)[:, : self.low.numel()].tanh())
+
+    def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, torch.Tensor]:
+        outputs = self._outputs(batch)
+        noise = torch.randn_like(outputs[:, : self.low.numel()])
+        if self.model_config["stochastic"]:
+            return self._legal(tanh_gaussian(outputs, noise)[0])
+        return self._legal(outputs.tanh() + self.model_config["noise"] * noise)
+
+
+class ActorHolder(TorchLearner):
+    """RLlib syncs and saves modules through a Learner. The updates are too small and too many to go through one."""
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        """The algorithm has its own."""
+
+    def compute_loss_for_module(self, **kwargs: Any) -> torch.Tensor:
+        raise NotImplementedError("This algorithm learns from its own replay, in train(), and not in Learner.update().")

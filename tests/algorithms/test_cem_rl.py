@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+
+from benchmarks.cem_rl_speed import Plain
+from benchmarks.mppve_speed import flatten
+from raywm.algorithms.cem_rl.actor_phase import ActorPhase
+from raywm.algorithms.cem_rl.td3 import Trainee
+from raywm.errors import InputError, RunError
+from raywm.models.stack import initial
+from tests.control import build, tiny
+from tests.helpers import held_out
+
+
+@pytest.mark.parametrize("style", ["original", "td3_like", "scaled"])
+def test_the_tuned_updates_equal_the_one_by_one_form(style):
+    algorithm = build("cem-rl", steps=1, update_style=style, precision="fp32", n_grad=3, tau=0.1)
+    plain, start = Plain(algorithm), algorithm.search.ask().members(0, 4)
+    mine, theirs = start.copy(), start.copy()
+    algorithm.train(mine)
+    plain.train(theirs)
+    assert (np.abs(mine - start).max(1) > 0.005).tolist() == [True, True, True, False]
+    np.testing.assert_allclose(mine, theirs, atol=1e-4)
+    np.testing.assert_allclose(algorithm.td3.critics.online.numpy(), flatten(plain.critics), atol=1e-4)
+    np.testing.assert_allclose(algorithm.td3.critics.target.numpy(), flatten(plain.targets), atol=1e-4)
+
+
+def test_stacked_actors_equal_separate_ones_and_stay_on_their_device():
+    rng, actor, critic = np.random.default_rng(0), (3, 16, 16, 2), (5, 16, 16, 1)
+    phase = ActorPhase((actor, "tanh"), (critic, "leaky_relu"), rng.random((99, 3), np.float32), 70, 32, 1e-3, "fp32")
+    members, critics = initial(actor, 3, rng), initial(critic, 3, rng)
+    alone = [phase.train(members[[i]], critics[[i]], [i])[0] for i in range(3)]
+    np.testing.assert_allclose(phase.train(members, critics, range(3), batched=True), np.array(alone), atol=1e-4)
+    short = ActorPhase(phase.actor, phase.critic, phase.observations, 1, 32, 1e-3, "bf16")
+    assert short.train(members, critics, range(3), "meta").is_meta
+
+
+def test_critic_and_interleaved_updates_stay_on_their_device():
+    source, algorithm = build("cem-rl", steps=1), build("cem-rl", device="meta", precision="bf16")
+    trainee, rng = Trainee(algorithm.td3, source.search.mean), np.random.default_rng(0)
+    algorithm.td3.critic_phase(source.search.mean, source.replay, 1, rng)
+    algorithm.td3.interleave(trainee, source.replay, 2, rng)
+    assert trainee.updates == 2
+    assert trainee.actor.parameters.is_meta and algorithm.td3.critics.target.parameters.is_meta
+
+
+LEARNERS = {
+    "original": ({}, 14),
+    "plain CEM": ({"n_grad": 0, "search": {"population": 10, "sigma": 0.3}}, 12),
+    "plain TD3": ({"plain_td3": True, "action_noise": 0.2}, 60),
+}
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_it_learns(name, launch):
+    changes, iterations = LEARNERS[name]
+    rates = {"actor_lr": 3e-3, "critic_lr": 1e-2, "gamma": 0.8, "tau": 0.05, "random_steps": 200}
+    run = launch(tiny("cem-rl", stop={"iterations": iterations}, eval={"episodes": 8, "every": 2}, **rates, **changes))
+    assert held_out(run)["mean"] > 16
+    assert ("critic_loss" in run.metrics.column_names) == (name != "plain CEM")
+
+
+def test_random_warm_up_is_scaled_once_and_ranks_no_member():
+    algorithm = build("cem-rl", "Counter", random_steps=200)
+    start = algorithm.search.mean.copy()
+    assert all("sigma" not in algorithm.step() for _ in range(10))
+    assert algorithm.search.generation == 0 and (algorithm.search.mean == start).all()
+    inputs, _, _, following = algorithm.layout.split(algorithm.replay.filled)
+    np.testing.assert_allclose(following[:, 1:], [0, 0.2, 3.5] + inputs[:, 4:] * [1, 0.2, 1.5], atol=1e-6)
+    assert (inputs[:, 4:].min(0) < -0.9).all() and (inputs[:, 4:].max(0) > 0.9).all()
+    assert "critic_loss" in algorithm.step()
+
+
+@pytest.mark.parametrize(("fall", "flags"), [(None, [0, 0, 0, 0, 0]), (5, [0, 0, 0, 0, 1])])
+def test_only_a_true_terminal_is_stored_as_one(fall, flags):
+    algorithm = build("cem-rl", "Counter", {"fall": fall}, steps=1, action_noise=3.0)
+    rows = algorithm.layout.split(algorithm.replay.filled[:5])
+    assert rows.terminated.tolist() == flags
+    assert rows.following[:, 0].tolist() == [1, 2, 3, 4, 5]
+    assert np.abs(rows.inputs[:, 4:]).max() == 1
+
+
+def test_the_policy_is_the_mean_of_the_members_as_trained():
+    algorithm = build("cem-rl", steps=1, n_grad=4, search={"elites": 1})
+    asked = algorithm.search.ask().members(0, 4)
+    twin = build("cem-rl", steps=1, n_grad=4, search={"elites": 1})
+    twin.train(asked)
+    algorithm.step()
+    best = np.argmax([episode.rewards.sum() for episode in algorithm.finished])
+    assert (algorithm.policy().parameters == asked[best]).all()
+
+
+def test_nothing_is_trained_before_learning_starts():
+    algorithm = build("cem-rl", "Counter", learning_starts=40)
+    assert [algorithm.step().get("critic_updates") for _ in range(3)] == [None, None, 20]
+
+
+def test_steps_that_are_not_finite_never_reach_the_replay():
+    algorithm = build("cem-rl", "Ledge", {"poison": 2}, random_steps=100)
+    assert algorithm.step()["dropped_steps"] == 4
+    assert np.isfinite(algorithm.replay.filled).all()
+    with pytest.raises(RunError, match="NaN"):
+        build("cem-rl", "Ledge", {"poison": "always"}, steps=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "key"),
+    [
+        ({"n_grad": 5}, "n_grad"),
+        ({"search": {"population": 1}, "n_grad": 0}, "search.population"),
+        ({"update_style": "orignal"}, "update_style"),
+        ({"plain_td3": True}, "action_noise"),
+        ({"replay_size": 10**12}, "replay_size"),
+    ],
+)
+def test_bad_settings_are_refused_by_key(changes, key):
+    with pytest.raises(InputError) as refusal:
+        build("cem-rl", **changes)
+    assert refusal.value.key == key

@@ -1,0 +1,36 @@
+"""Tiny CEM-RL and MPPVE experiments."""
+
+from raywm.algorithms.base import Host
+from raywm.algorithms.registry import parse_experiment
+from raywm.rollouts.pool import LocalPool
+
+NETWORKS = {"policy": {"hidden": [16, 16]}, "critic": {"hidden": [16, 16]}, "batch_size": 32, "replay_size": 10_000}
+SETTINGS = {
+    "cem-rl": {**NETWORKS, "search": {"population": 4}, "n_grad": 2, "learning_starts": 0},
+    "mppve": {
+        **NETWORKS,
+        "random_steps": 46,
+        "refit_every": 23,
+        "critic_updates": 2,
+        "real_share": 0.25,
+        "actor_batch_size": 32,
+        "dynamics": {"hidden": [16, 16], "networks": 3, "elites": 2, "first_batches": 20, "batches": 5},
+        "rollouts": {"starts": 200, "keep": 69, "length": [1, 3], "over": [0, 46]},
+    },
+}
+
+
+def tiny(algorithm, env="Ledge", kwargs=None, **changes):
+    """Groups are merged one level deep."""
+    if isinstance(env, str):
+        env = {"id": env if "-v" in env or ":" in env else f"tests.toys_control:{env}", "kwargs": kwargs or {}}
+    base = {"algorithm": algorithm, "env": env, "workers": 0, "stop": {"iterations": 5}, "eval": {"episodes": 2}}
+    base |= {"resources": {"threads": 1}, **SETTINGS[algorithm]}
+    return base | {key: base.get(key, {}) | v if isinstance(v, dict) else v for key, v in changes.items()}
+
+
+def build(*arguments, steps=0, device="cpu", **changes):
+    algorithm = parse_experiment(tiny(*arguments, **changes)).build(Host(LocalPool(), None, device))
+    for _ in range(steps):
+        algorithm.step()
+    return algorithm

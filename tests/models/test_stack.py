@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.mppve_speed import PlainEnsemble, flatten, modules
+from raywm.algorithms.off_policy import ActorSettings
+from raywm.errors import RunError
+from raywm.models import dynamics
+from raywm.models.actors import tanh_gaussian
+from raywm.models.ensemble import Ensemble, Examples
+from raywm.models.stack import Stack, initial
+
+WIDTHS = (5, 96, 96, 3)  # wide enough for the middle layer to take oneDNN's path
+
+
+def normal(*shape):
+    return torch.tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("activation", "precision", "tolerance"),
+    [*((name, "fp32", 1e-5) for name in ("relu", "leaky_relu", "tanh", "swish")), ("tanh", "bf16", 0.02)],
+)
+def test_outputs_and_gradients_equal_autograd(activation, precision, tolerance, batched):
+    stack = Stack(WIDTHS, initial(WIDTHS, 2, np.random.default_rng(0)), activation, "cpu", precision, batched)
+    networks, x, slope, tape = modules(stack), normal(2, 64, 5).requires_grad_(), normal(2, 64, 3), []
+    wanted = torch.stack([network(rows) for network, rows in zip(networks, x, strict=True)])
+    wanted.backward(slope)
+    gradient = torch.stack([torch.cat([p.grad.t().flatten() for p in each.parameters()]) for each in networks])
+    pairs = [
+        (stack(x.detach(), tape), wanted),
+        (stack.member(1, x[1].detach()), wanted[1]),
+        (stack.first()(x[0].detach()), wanted[:1]),
+        (stack.backward(tape, slope), gradient),
+        (stack.input_gradient(tape, slope, 2), x.grad[..., 2:]),
+    ]
+    for mine, theirs in pairs:
+        assert mine.shape == theirs.shape
+        assert (mine - theirs).norm() < tolerance * theirs.norm()
+
+
+def test_a_member_is_a_rollout_network_as_it_is():
+    flat, x = initial(WIDTHS, 1, np.random.default_rng(0)), normal(1500, 5)
+    network = ActorSettings(hidden=WIDTHS[1:-1]).network(5, 3, squashed=False)
+    wanted = network.forward(network.unpack(flat), x.numpy()[None], [])[0][0]
+    np.testing.assert_allclose(Stack(WIDTHS, flat, "relu").member(0, x), wanted, atol=1e-5)
+
+
+def test_the_log_density_is_the_tanh_gaussians_and_stays_finite():
+    outputs, noise = normal(50, 4).double() / 2, normal(50, 2).double()
+    actions, log_density = tanh_gaussian(outputs, noise)
+    base = torch.distributions.Normal(outputs[:, :2], outputs[:, 2:].exp())
+    wanted = torch.distributions.TransformedDistribution(base, torch.distributions.TanhTransform())
+    torch.testing.assert_close(log_density, wanted.log_prob(actions).sum(1))
+    assert tanh_gaussian(1e3 * outputs.float(), noise.float())[1].isfinite().all()
+
+
+def ensemble(widths, rate=1e-3, decay=1e-4):
+    return Ensemble(widths, 3, rate, decay, np.random.default_rng(0), "cpu", "fp32")
+
+
+def test_an_ensemble_update_equals_the_plain_one():
+    tuned = ensemble((3, 8, 8, 8, 8, 4), decay=0.1)
+    plain, x, y = PlainEnsemble(tuned, 1e-3, 0.1), normal(3, 32, 3), normal(3, 32, 2)
+    for _ in range(5):
+        tuned.update(x, y, torch.zeros(3, 32))
+        plain.update(x, y)
+    np.testing.assert_allclose(tuned.networks.numpy(), flatten(plain.networks), atol=1e-5)
+    torch.testing.assert_close(tuned.bounds, plain.bounds.detach())
+
+
+def examples(noise):
+    x = np.random.default_rng(0).uniform(-1, 1, (1000, 3)).astype(np.float32) * [100, 1, 0]
+    y = np.stack([10 * x[:, 1], 1e-3 * x[:, 0]], 1) + noise * normal(1000, 2).numpy()
+    return Examples(x, y, x[:, 1] > 0.5, np.arange(1000) % 5 == 0)
+
+
+def test_a_fit_learns_means_spreads_and_endings_within_its_cap():
+    data = examples(np.array([1, 0]))
+    tree, metrics = ensemble((3, 32, 32, 5), 1e-2).fit(data, 2, 250, 64, 100, np.random.default_rng(0))
+    assert metrics["model_batches"] == 250
+    assert metrics["termination_error"] < 0.15
+    x = torch.tensor([[50, 0.8, 0]]).repeat(2000, 1)
+    following, rewards, ended, usable = dynamics.load(tree).step(
+        x[:, :1], x[:, 1:], normal(2000, 2), torch.arange(2000) % 2
+    )
+    assert following.mean() == pytest.approx(58, abs=0.5)
+    assert following.std() == pytest.approx(1, abs=0.3)
+    assert rewards.mean() == pytest.approx(0.05, abs=0.01)
+    assert ended.all() and usable.all()
+
+
+def test_a_fit_stops_when_it_gains_nothing_and_fails_when_it_diverges():
+    _, metrics = ensemble((3, 8, 4), 1e-9).fit(examples(1), 2, 10_000, 200, 5, np.random.default_rng(0))
+    assert metrics["model_batches"] == 6 * 4
+    with pytest.raises(RunError, match=r"dynamics\.lr"):
+        ensemble((3, 8, 4), 1e30).fit(examples(1), 2, 100, 200, 5, np.random.default_rng(0))

@@ -1,0 +1,154 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from ray import tune
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+import raywm
+from raywm.errors import InputError
+from raywm.rllib import CEMRL, MPPVE, CEMRLConfig, MPPVEConfig
+from tests import toys, toys_control
+from tests.control import SETTINGS, build, tiny
+from tests.helpers import column, last
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+BOTH = pytest.mark.parametrize("name", ["cem-rl", "mppve"])
+
+
+def configure(name, env=toys_control.Ledge, **options):
+    config = {"cem-rl": CEMRLConfig, "mppve": MPPVEConfig}[name]()
+    return config.environment(env, **options).training(**SETTINGS[name]).evaluation(evaluation_duration=2)
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def keep(algorithm):
+        started.append(algorithm if isinstance(algorithm, Algorithm) else algorithm.build_algo())
+        return started[-1]
+
+    yield keep
+    for algorithm in started:
+        algorithm.stop()
+
+
+def parameters(algorithm):
+    return algorithm.export_policy().parameters.tobytes()
+
+
+@BOTH
+def test_train_evaluate_and_restore(name, start, tmp_path):
+    config = configure(name).debugging(seed=3).evaluation(evaluation_interval=3)
+    algorithm = start(config.training(target_entropy=-1) if name == "mppve" else config)
+    results = [algorithm.train() for _ in range(3)]
+    assert ["evaluation" in result for result in results] == [False, False, True]
+    sampled = [result["env_runners"]["num_env_steps_sampled"] for result in results]
+    assert results[-1]["num_env_steps_sampled_lifetime"] == sum(sampled) > 0
+    assert 0 < results[-1]["env_runners"]["episode_return_mean"] < results[-1]["env_runners"]["episode_len_mean"]
+    assert results[-1]["learners"]["default_policy"]["critic_loss"] > 0
+    assert results[-1]["evaluation"] == algorithm.evaluate()
+
+    restored = start(Algorithm.from_checkpoint(algorithm.save_to_path(tmp_path / "saved")))
+    assert type(restored) is {"cem-rl": CEMRL, "mppve": MPPVE}[name]
+    seen = {"obs": torch.tensor([[0.3], [-0.7]])}
+    wanted = [algorithm.export_policy().act(each) for each in seen["obs"].numpy()]
+    np.testing.assert_allclose(restored.get_module().forward_inference(seen)["actions"], wanted, atol=1e-5)
+    assert (restored.get_module().forward_exploration(seen)["actions"] - 2).abs().max() <= 2
+    mine, theirs = algorithm.train(), restored.train()
+    assert mine["env_runners"] == theirs["env_runners"] and theirs["training_iteration"] == 4
+    twin = build(name, seed=3, steps=4, **({"target_entropy": -1} if name == "mppve" else {}))
+    assert parameters(restored) == parameters(algorithm) == twin.policy().parameters.tobytes()
+
+
+def test_every_way_to_name_an_environment(start):
+    tune.register_env("ledge", lambda config: toys_control.Configured(config))
+    gym.register("RaywmLedge-v0", toys_control.Ledge)
+    for env in ("ledge", "RaywmLedge-v0", "tests.toys_control:Ledge", toys_control.Ledge, toys_control.Configured):
+        result = start(configure("cem-rl", env, env_config={"length": 1})).train()
+        assert result["env_runners"]["episode_len_mean"] == 1
+    result = start(configure("mppve", toys.Untidy, max_steps=7).evaluation(evaluation_interval=1)).train()
+    assert result["evaluation"]["env_runners"]["episode_len_mean"] == 7
+
+
+def test_rollout_actors_get_a_registered_environment_and_change_no_number(start):
+    tune.register_env("short ledge", lambda config: toys_control.Ledge(**config))
+    config = configure("mppve", "short ledge", env_config={"length": 9})
+    here, there = start(config), start(config.env_runners(num_env_runners=1))
+    for _ in range(3):
+        here.train(), there.train()
+    assert there.core.pool.metrics()["worker_use"] > 0
+    assert parameters(here) == parameters(there) and here.evaluate() == there.evaluate()
+
+
+def test_callbacks(start, tmp_path):
+    calls = []
+
+    class Watch(RLlibCallback):
+        def on_algorithm_init(self, *, algorithm, **kwargs):
+            calls.append(("init", algorithm.config.seed))
+
+        def on_episode_end(self, *, episode, metrics_logger, **kwargs):
+            calls.append(("episode", episode.get_return()))
+            metrics_logger.log_value("longest", len(episode), reduce="max")
+
+        def on_train_result(self, *, result, **kwargs):
+            calls.append(("result", result["longest"]))
+
+    config = configure("cem-rl", toys_control.Counter).debugging(seed=5).evaluation(evaluation_interval=1)
+    start(config.callbacks(Watch, on_evaluate_end=lambda **given: calls.append(("evaluated", 0)))).train()
+    assert calls == [("init", 5), *[("episode", 15)] * 4, ("evaluated", 0), ("result", 5)]
+
+
+class Stepwise(RLlibCallback):
+    def on_episode_step(self, **kwargs):
+        raise AssertionError("never called")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda config: config.training(plan_lenght=2), "Did you mean plan_length"),
+        (lambda config: config.update_from_dict({"plan_lenght": 2}), "Did you mean plan_length"),
+        (lambda config: config.training(dynamics={"elite": 1}), r"dynamics\.elite"),
+        (lambda config: config.training(lr=0.1), "actor_lr and critic_lr"),
+        (lambda config: config.learners(num_learners=2), "num_learners: is an RLlib option"),
+        (lambda config: config.environment(clip_rewards=True), "clip_rewards"),
+        (lambda config: config.rl_module(model_config={"fcnet_hiddens": [8]}), "policy and critic"),
+        (lambda config: config.framework("tf2"), "framework"),
+        (lambda config: config.callbacks(Stepwise), "on_episode_step"),
+        (lambda config: config.evaluation(evaluation_duration="auto"), "evaluation_duration"),
+        (lambda config: config.env_runners(num_env_runners=99), "num_env_runners: wants 99"),
+        (lambda config: config.environment("CartPole-v1"), "bounded Box"),
+        (lambda config: config.environment("Hoper-v5"), "Did you mean Hopper-v5"),
+    ],
+)
+def test_what_is_not_honoured_is_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        change(configure("mppve")).build_algo()
+
+
+def test_a_plain_tuner(tmp_path):
+    config = configure("cem-rl", "Pendulum-v1", max_steps=10).training(n_grad=tune.grid_search([2]))
+    run = tune.RunConfig(stop={"training_iteration": 2}, storage_path=str(tmp_path), verbose=0)
+    (result,) = tune.Tuner(CEMRL, param_space=config.env_runners(num_env_runners=1), run_config=run).fit()
+    assert result.error is None
+    assert result.metrics["num_env_steps_sampled_lifetime"] == 80
+    assert result.metrics["learners"]["default_policy"]["critic_updates"] == 40
+    assert result.checkpoint is not None
+
+
+@BOTH
+def test_launch_on_workers_ends_as_a_resumed_local_run(name, launch):
+    experiment = tiny(name, "toys_control.py:Ledge")
+    local = launch(experiment, {"stop.iterations": 4})
+    assert last(raywm.resume(local.path, {"stop.iterations": 5})) == last(launch(experiment, {"workers": 2}))
+
+
+def test_mppve_imagines_on_a_model_server(launch):
+    experiment = tiny("mppve", "toys_control.py:Ledge", workers=1, resources={"gpus": 1}, stop={"iterations": 3})
+    run = launch(experiment)
+    assert column(run, "imagined_steps")[-1] > 100
+    assert last(run) == last(launch(experiment, {"workers": 0, "resources.gpus": 0}))

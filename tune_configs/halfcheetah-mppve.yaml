@@ -1,0 +1,9 @@
+# MPPVE on HalfCheetah, with the authors' settings. Hours on a CPU.
+algorithm: mppve
+env: {id: HalfCheetah-v5}
+stop: {env_steps: 2.05e5}
+plan_length: 2
+target_entropy: -3
+rollouts: {length: [1, 4], over: [2e4, 8e4]}
+policy: {hidden: [512, 512]}
+critic: {hidden: [512, 512]}

@@ -1,0 +1,4 @@
+# CEM-RL on Hopper, with the paper's settings. An hour or more on two cores.
+algorithm: cem-rl
+env: {id: Hopper-v5}
+stop: {env_steps: 1e6}

@@ -1,0 +1,8 @@
+# MPPVE balances the inverted pendulum, with the authors' settings. A few minutes on two cores.
+algorithm: mppve
+env: {id: InvertedPendulum-v5}
+stop: {reward: 1000, env_steps: 1e4}
+plan_length: 3
+target_entropy: -0.05
+rollouts: {length: [1, 5], over: [0, 1000]}
+eval: {every: 1, episodes: 20}

@@ -1,0 +1,12 @@
+# A Tune search over MPPVE's plan length on the inverted pendulum, with small networks. Several minutes on two cores.
+algorithm: mppve
+env: {id: InvertedPendulum-v5}
+stop: {env_steps: 3000}
+plan_length: {grid: [1, 2, 3]}
+target_entropy: -0.05
+random_steps: 1000
+policy: {hidden: [64, 64]}
+critic: {hidden: [64, 64]}
+dynamics: {hidden: [64, 64], first_batches: 1000}
+rollouts: {starts: 2e4, length: [1, 5], over: [0, 1000]}
+eval: {every: 1}

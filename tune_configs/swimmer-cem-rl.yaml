@@ -1,0 +1,5 @@
+# CEM-RL on Swimmer, with the paper's settings. An hour or more on two cores.
+algorithm: cem-rl
+env: {id: Swimmer-v5}
+stop: {env_steps: 1e6}
+gamma: 0.9999

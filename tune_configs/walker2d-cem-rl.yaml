@@ -1,0 +1,4 @@
+# CEM-RL on Walker2d, with the paper's settings. An hour or more on two cores.
+algorithm: cem-rl
+env: {id: Walker2d-v5}
+stop: {env_steps: 1e6}
