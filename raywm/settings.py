@@ -85,6 +85,6 @@ def _explain(error: ValidationError, given: Any) -> InputError:
         return InputError("is required. Add it to the experiment.", ".".join([*path, str(fault["loc"][-1])]))
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return InputError(f"should be a group of settings such as {{name: value}}, not {value!r}.", ".".join(path))
-    branches = [other for other in faults if other["loc"][:-1] == fault["loc"][:-1] and other["input"] is value]
-    wants = dict.fromkeys(other["msg"].removeprefix("Input ") for other in branches or [fault])
+    branches = [other for other in faults if other["loc"][:-1] == fault["loc"][:-1] and other["input"] == value]
+    wants = dict.fromkeys(other["msg"].removeprefix("Input ").partition(", unable")[0] for other in branches or [fault])
     return InputError(f"{', or '.join(wants).replace('valid tuple', 'list')}; got {value!r}.", ".".join(path) or None)

@@ -17,6 +17,9 @@ class Exploration:
     """The noise's standard deviation."""
     hold: int = 1
     """A random action is kept for 1 to this many steps."""
+    low: tuple[float, ...] = (-1.0,)
+    high: tuple[float, ...] = (1.0,)
+    """The range of random actions: one number, or one for each action."""
 
     def wrap(self, agent: Agent, seeds: np.ndarray, outputs: int) -> Agent:
         return _Exploring(self, agent, seeds, outputs // 2 if self.kind == "gaussian" else outputs)
@@ -40,7 +43,8 @@ class _Exploring:
         if self._how.kind == "noise":
             return (self._agent.act(observations) + self._how.scale * draws[:, 1:]).clip(-1, 1)
         fresh = self._left == 0
-        self._held = np.where(fresh[:, None], 2 * draws[:, 1:] - 1, self._held)
+        low, high = (np.array(ends, np.float32) for ends in (self._how.low, self._how.high))
+        self._held = np.where(fresh[:, None], low + (high - low) * draws[:, 1:], self._held)
         self._left = np.where(fresh, (draws[:, 0] * self._how.hold).astype(np.int64), self._left - 1)
         return self._held
 

@@ -78,7 +78,7 @@ class _Block:
             if arena.exploration:
                 agent = arena.exploration.wrap(agent, flat, arena.network.outputs)
             recorder = Recorder() if arena.record else None
-            limited = getattr(arena.world, "max_steps", None) is not None
+            limited = arena.world.max_steps is not None
             played = play(self.world, agent, flat, tasks[part].reshape(-1), recorder or self.statistics, limited)
             returns[part], lengths[part] = (each.reshape(seeds[part].shape) for each in played)
             self.steps += self.world.steps

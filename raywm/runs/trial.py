@@ -107,7 +107,8 @@ class Trial:
                     metrics = self.algorithm.step()
                     stepping = False
                     validated = self._finish_iteration(metrics, began)
-                if time.monotonic() - self._saved_at >= self.settings.checkpoint.every:
+                due = time.monotonic() - self._saved_at >= self.settings.checkpoint.every
+                if due or self.status["stage_progress"] == 1:
                     self.save()
                 if not limit_reached(self.settings.stop, self.status) and (
                     time.monotonic() >= deadline or (validated and until_validated)

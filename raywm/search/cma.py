@@ -40,6 +40,7 @@ class CMA(Search):
         self._rng = seeds.rng(seed, seeds.Purpose.NOISE)
         self._strategy = cma.CMAEvolutionStrategy(self.mean.astype(np.float64), settings.sigma, options)
         self._strategy.adapt_sigma.initialize(self._strategy)
+        self._strategy.timer = cma.utilities.utils.ElapsedWCTime()  # pycma makes it only in its first generation
 
     @property
     def sigma(self) -> float:

@@ -30,4 +30,8 @@ class WorldSpec(Protocol):
     def width(self) -> int:
         """The most episodes that can run at once."""
 
+    @property
+    def max_steps(self) -> int | None:
+        """The time limit, if there is one."""
+
     def open(self, models: Models) -> World: ...

@@ -75,22 +75,23 @@ class Code:
             atexit.register(shutil.rmtree, root, ignore_errors=True)
             self.write(root)
         if _active:
-            _forget(*_active, unload=_active[0].files != self.files)
+            _forget(*_active)
         sys.path.append(str(root))
         sys.modules.setdefault(PACKAGE, types.ModuleType(PACKAGE)).__path__ = [str(root)]
         importlib.invalidate_caches()
         _active = self, root
 
 
-def _forget(code: Code, root: Path, unload: bool) -> None:
+def _forget(code: Code, root: Path) -> None:
+    """Unload what was imported from the files that were active before."""
+    mine = {name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in code.files}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == PACKAGE or (
+            name in mine and str(getattr(module, "__file__", "")).startswith(str(root))
+        ):
+            del sys.modules[name]
     if str(root) in sys.path:
         sys.path.remove(str(root))
-    if unload:
-        mine = {name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in code.files}
-        for name, module in list(sys.modules.items()):
-            if name.split(".")[0] == PACKAGE or (name in mine and "site-packages" not in repr(module)
-                                                 and name.split(".")[0] not in sys.stdlib_module_names):  # fmt: skip
-                del sys.modules[name]
 
 
 def _under(path: Path) -> list[Path]:

@@ -11,13 +11,14 @@ from raywm.errors import InputError
 from raywm.models.inference import Models
 from raywm.policies.frames import FrameSettings
 from raywm.worlds.base import World
+from raywm.worlds.doom import DoomWorld
 from raywm.worlds.gymnasium import GymWorld
 from raywm.worlds.instances import Instances, instances
 from raywm.worlds.mujoco_rules import RULES, beyond_rules
 from raywm.worlds.settings import EnvSettings, TaskSettings
 
-Path = Literal["mujoco.batch", "envpool", "lockstep", "one at a time"]
-_WIDTHS = {"mujoco.batch": 4096, "envpool": 256, "lockstep": 64, "one at a time": 1}
+Path = Literal["mujoco.batch", "envpool", "doom", "lockstep", "one at a time"]
+_WIDTHS = {"mujoco.batch": 4096, "envpool": 256, "doom": 1, "lockstep": 64, "one at a time": 1}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class RealWorld:
             from raywm.worlds.envpool import EnvPoolWorld
 
             return EnvPoolWorld(self.env.id, self.instances.take(1)[0].action_space, self.max_steps, self.frames)
-        return GymWorld(self.instances, self.frames)
+        return (DoomWorld if self.path == "doom" else GymWorld)(self.instances, self.frames)
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ def describe(env: EnvSettings, tasks: TaskSettings | None = None, frames: FrameS
 def _choose_path(
     env: EnvSettings, tasks: TaskSettings | None, frames: FrameSettings | None, built: gym.Env
 ) -> tuple[Path, str]:
+    if frames and env.id.startswith("Vizdoom") and env.simulator == "auto" and not (env.wrappers or env.kwargs):
+        return "doom", "ViZDoom, drawing only the frames that are used"
     stand_in = "mujoco.batch" if env.id in RULES else "envpool" if env.id == "CarRacing-v3" and frames else None
     if env.simulator == "gymnasium":
         obstacle = "env.simulator is gymnasium"

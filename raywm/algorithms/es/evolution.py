@@ -31,6 +31,8 @@ class Evolution:
     def __init__(self, settings: Evolving, host: Host, network: Network) -> None:
         self._settings, self._host = settings, host
         start = network.initial(seeds.rng(settings.seed, seeds.Purpose.INIT))
+        if settings.policy.initial_bias:
+            start[-network.outputs :] = settings.policy.initial_bias
         self.search = make_search(settings.search, start, settings.seed)
         self.normaliser = Normaliser.empty(network.inputs) if settings.policy.normalise else None
 

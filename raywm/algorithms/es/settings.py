@@ -25,6 +25,8 @@ INIT = "init.safetensors"
 class PolicySettings(NetworkSettings):
     normalise: bool = True
     """Standardise inputs by running statistics, which are frozen during a generation."""
+    initial_bias: tuple[float, ...] | None = None
+    """The last layer's bias at the start, one number for each output. Default: zeros."""
     init: str | None = None
     """A policy file or run folder to start from. Network settings that are not given are taken from it."""
 
@@ -62,6 +64,10 @@ class Evolving(Experiment):
         if members * self.episodes > MAX_EPISODES:
             raise InputError(f"a generation may hold {MAX_EPISODES:,} episodes. Use fewer.", "search.population")
         self.search.check_size(size)
+        if self.policy.initial_bias and not (
+            self.policy.bias and len(self.policy.initial_bias) == arena.network.outputs
+        ):
+            raise InputError(f"needs {arena.network.outputs} numbers, and policy.bias on.", "policy.initial_bias")
         memory = 48 * size
         if self.search.method == "cma":
             memory += 32 * members * size + (0 if self.search.diagonal else 32 * size**2)

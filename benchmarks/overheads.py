@@ -1,0 +1,74 @@
+"""How long the light commands take, and the memory of a generation of 256 members with 800,000 parameters."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+RAYWM = [sys.executable, "-m", "raywm"]
+LARGE = """
+algorithm: es
+env: {id: HalfCheetah-v5, max_steps: 5}
+stop: {iterations: 2}
+search: {population: 256}
+"""
+
+
+def seconds(*arguments: str) -> float:
+    times = []
+    for _ in range(5):
+        began = time.perf_counter()
+        subprocess.run([*RAYWM, *arguments], capture_output=True)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def peaks(*arguments: str) -> dict[str, float]:
+    """Run a command, and give the peak resident megabytes of the launcher, a driver and a worker."""
+    launcher = psutil.Popen([*RAYWM, *arguments], stdout=subprocess.DEVNULL)
+    found: dict[str, float] = {}
+    while launcher.poll() is None:
+        try:
+            for process in (launcher, *launcher.children(recursive=True)):
+                title = " ".join(process.cmdline()[:1])
+                role = (
+                    "launcher"
+                    if process is launcher
+                    else "worker"
+                    if "Rollout" in title or "Job" in title
+                    else "driver"
+                )
+                if process is launcher or (title.startswith("ray::") and (role == "worker" or "TrialGroup" in title)):
+                    peak = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+                    found[role] = max(found.get(role, 0), int(peak) / 1024)
+        except (psutil.Error, OSError, IndexError):
+            pass  # it has just ended
+        time.sleep(0.2)
+    return found
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "large.yaml")).write_text(LARGE)
+        idle = peaks("launch", str(file), "policy.kind=linear", "stop.iterations=20", "--out", f"{scratch}/idle")
+        large = peaks("launch", str(file), "policy.hidden=[883, 883]", "--out", f"{scratch}/large")
+        for role, peak in large.items():
+            print(f"{role}: {peak:.0f} MB at its peak, {peak - idle[role]:.0f} MB above a run with 108 parameters")
+        for command in (
+            ["--help"],
+            ["list"],
+            ["status", f"{scratch}/idle"],
+            ["launch", "swimmer-es", "search.sgima=1"],
+        ):
+            print(
+                f"raywm {command[0]}: {seconds(*command):.2f} s"
+                + " to refuse a misspelt key" * (command[0] == "launch")
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""World Models: CarRacing steps a second against a frame-by-frame loop, and peak memory.
+
+python -m benchmarks.world_models speed RUN    RUN is a carracing-world-models run that has begun to evolve
+python -m benchmarks.world_models memory
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium as gym
+
+import raywm
+from raywm.rollouts.pool import one_thread
+
+TOYS = Path(__file__).parents[1] / "tests" / "toys_pixels.py"
+FRAMES = """
+algorithm: world-models
+env: {id: "toys_pixels.py:Chase", max_steps: 20}
+stop: {iterations: 1000, imagined_steps: 1}
+world: dream
+world_model: {width: 4, hidden: 32, vae: {batches: 100}, memory: {batches: 100}}
+"""
+LARGE_CONTROLLER = [
+    *("world_model.latent=1024", "policy.hidden=[512]", "search.population=256", "env.max_steps=8"),
+    *("collect.episodes=2", "world_model.vae.batches=1", "stop.iterations=3", "eval.episodes=1"),
+]
+
+
+def speed(run: str) -> None:
+    """Both on one core."""
+    policy = raywm.open_run(run).policy("last")
+    with tempfile.TemporaryDirectory() as scratch:
+        reuse = {"world_model.from": run, "policy.init": run, "search.sigma": 0.02, "search.population": 12}
+        settings = reuse | {"workers": 0, "resources.threads": 1, "stop.iterations": 1, "eval.episodes": 1}
+        with one_thread():
+            began = time.perf_counter()
+            steps = policy.play(gym.make("CarRacing-v3"), seed=0)[1]
+            plain = steps / (time.perf_counter() - began)
+        ours = raywm.launch("carracing-world-models", settings, scratch).metrics["steps_per_second"][0].as_py()
+    print(
+        f"Gymnasium, V and M one frame at a time: {plain:,.0f} steps/s; raywm: {ours:,.0f}, or {ours / plain:.1f} times"
+    )
+
+
+def peak_mb(*arguments: str) -> float:
+    """Of a whole run in one process."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "raywm",
+            "launch",
+            *arguments,
+            "workers=0",
+            "resources.threads=1",
+            "--out",
+            scratch,
+        ]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        raise SystemExit(f"{arguments[0]} failed")
+    return usage.ru_maxrss / 1024
+
+
+def memory() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, TOYS.name).write_bytes(TOYS.read_bytes())
+        (file := Path(scratch, "frames.yaml")).write_text(FRAMES)
+        for episodes in (700, 7000):
+            peak = peak_mb(str(file), f"collect.episodes={episodes}")
+            print(
+                f"{21 * episodes:,} frames ({21 * episodes * 64 * 64 * 3 / 2**20:,.0f} MB raw): a peak of {peak:,.0f} MB"
+            )
+    print(
+        f"256 members of 793,612 parameters on Airstriker: a peak of {peak_mb('airstriker-openes', *LARGE_CONTROLLER):,.0f} MB"
+    )
+
+
+if __name__ == "__main__":
+    {"speed": speed, "memory": memory}[sys.argv[1]](*sys.argv[2:])

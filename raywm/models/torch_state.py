@@ -1,0 +1,49 @@
+"""Torch's state as the NumPy trees that checkpoints hold, and its thread count."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from raywm.stored import Tree
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy()
+
+
+def module_state(module: torch.nn.Module) -> Tree:
+    return {name: _array(tensor) for name, tensor in module.state_dict().items()}
+
+
+def load_module(module: torch.nn.Module, state: Tree) -> None:
+    """Strict: a missing or misshapen weight is an error, never left random."""
+    module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+
+
+def optimiser_state(optimiser: torch.optim.Optimizer) -> Tree:
+    held = optimiser.state_dict()["state"]
+    return {str(index): {name: _array(value) for name, value in entry.items()} for index, entry in held.items()}
+
+
+def load_optimiser(optimiser: torch.optim.Optimizer, state: Tree) -> None:
+    """Moments only. The learning rate stays the one in the settings, which PBT may have changed."""
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+
+    def restore(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+        # Fused optimisers assume that a moment is laid out in memory as its parameter is.
+        return torch.empty_like(like).copy_(torch.tensor(array)) if array.ndim else torch.tensor(array)
+
+    held = {int(i): {name: restore(a, parameters[int(i)]) for name, a in entry.items()} for i, entry in state.items()}
+    optimiser.load_state_dict({"state": held, "param_groups": optimiser.state_dict()["param_groups"]})

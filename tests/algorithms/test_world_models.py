@@ -1,0 +1,201 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import raywm
+from raywm import seeds
+from raywm.data.shards import Shard
+from raywm.data.store import Store
+from raywm.models.inference import LocalModels
+from raywm.policies.frames import FrameSettings
+from raywm.runs.document import Document
+from raywm.worlds.latent import Impatient
+from raywm.worlds.real import describe
+from raywm.worlds.settings import EnvSettings
+from tests.helpers import TESTS, column, held_out, last
+from tests.toys_pixels import Chase
+
+CHASE = {
+    "algorithm": "world-models",
+    "env": {"id": "toys_pixels.py:Chase", "max_steps": 20},
+    "workers": 0,
+    "stop": {"iterations": 35},
+    "frames": {"size": 16},
+    "collect": {"episodes": 96, "hold": 4},
+    "world_model": {
+        "latent": 4,
+        "width": 8,
+        "hidden": 32,
+        "mixtures": 2,
+        "vae": {"batches": 300, "batch": 32, "learning_rate": 0.003},
+        "memory": {"batches": 500, "batch": 16, "learning_rate": 0.01},
+    },
+    "world": "dream",
+    "search": {"method": "cma", "population": 16, "sigma": 0.3},
+    "episodes": 8,
+    "resources": {"threads": 1},
+}
+TINY = {
+    "env.max_steps": 6,
+    "collect.episodes": 3,
+    "world_model.vae": {"batches": 3, "batch": 4},
+    "world_model.memory": {"batches": 3, "batch": 2},
+    "search.population": 4,
+    "episodes": 2,
+    "eval.episodes": 2,
+    "stop.iterations": 6,
+}
+
+
+@pytest.fixture(scope="module")
+def dreamer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dreamer")
+    shutil.copy(TESTS / "toys_pixels.py", folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return raywm.launch(CHASE)
+
+
+def stages(run):
+    return list(dict.fromkeys(zip(column(run, "round").tolist(), column(run, "stage"), strict=True)))
+
+
+def reusing(run, **changes):
+    unsaid = {key: value for key, value in CHASE.items() if key not in ("frames", "world_model")}
+    return unsaid | {"world_model": {"from": str(run.path)}, "stop": {"iterations": 2}} | changes
+
+
+def test_a_dream_teaches_only_if_m_is_trained(dreamer, launch):
+    untrained = launch(CHASE, {"data": str(dreamer.path), "world_model.memory.batches": 0, "stop.iterations": 27})
+    assert stages(untrained) == [(0, "train V"), (0, "encode"), (0, "evolve")]
+    assert held_out(dreamer)["mean"] > max(17, held_out(untrained, which="last")["mean"] + 3)
+
+
+def test_v_and_m_beat_their_baselines_on_held_out_episodes(dreamer):
+    assert [stage for _, stage in stages(dreamer)] == ["collect", "train V", "encode", "train M", "evolve"]
+    for name in ("vae_error", "m_error_1", "m_error_multi"):
+        assert column(dreamer, name)[-1] < 0.7 * column(dreamer, f"{name}_baseline")[-1]
+
+
+def test_real_and_imagined_are_counted_apart_and_best_follows_the_real(dreamer):
+    (trial,) = dreamer.status()["trials"]
+    assert (trial["env_steps"], trial["imagined_steps"] > 10_000) == (96 * 20, True)
+    assert trial["best_return"] == column(dreamer, "eval_return").max() != column(dreamer, "dream_return").max()
+
+
+def test_the_exported_policy_plays_the_plain_environment_as_validation_did(launch):
+    run = launch(CHASE, TINY | {"world": "real", "frames.action_repeat": 3, "env.max_steps": 20, "frames.grey": True})
+    returns = [
+        run.policy("last").play(Chase(), seed)[0] for seed in seeds.episodes(0, seeds.Purpose.VALIDATION, 2).tolist()
+    ]
+    assert np.mean(returns) == pytest.approx(column(run, "eval_return")[-1], abs=1e-4)
+    assert column(run, "env_steps")[-1] == 3 * 20 + 2 * 4 * 2 * 20
+
+
+def test_rounds_resume_bit_for_bit_from_the_middle_of_any_stage(launch, monkeypatch):
+    monkeypatch.setattr("raywm.algorithms.world_models.algorithm.SLICE_BATCHES", 2)
+    monkeypatch.setattr("raywm.algorithms.world_models.algorithm.SHARD_EPISODES", 1)
+    settings = TINY | {
+        "collect.episodes": 5,
+        "rounds": {"count": 2, "generations": 2, "share": 1},
+        "policy.kind": "rnn",
+    }
+    whole, pieces = launch(CHASE, settings | {"stop.iterations": 19}), launch(CHASE, settings | {"stop.iterations": 1})
+    for iterations in (3, 6, 8, 10, 12, 14, 16, 19):
+        raywm.resume(pieces.path, {"stop.iterations": iterations})
+    assert len(stages(whole)) == 10
+    assert pieces.policy("last").to_bytes() == whole.policy("last").to_bytes()
+
+
+def test_workers_give_the_same_bits(launch, shared_ray):
+    assert last(launch(CHASE, TINY | {"workers": 2})) == last(launch(CHASE, TINY))
+
+
+def test_a_sweep_reuses_v_and_m(dreamer, launch):
+    run = launch(reusing(dreamer, dream={"temperature": {"grid": [0.5, 1.5]}}))
+    assert (stages(run), column(run, "env_steps").max()) == ([(0, "evolve")], 0)
+    assert len({run.policy("last", trial.id).parameters.tobytes() for trial in run.trials}) == 2
+    weights = [each.policy().vision["model"]["weights"]["m.outcome.weight"] for each in (run, dreamer)]
+    assert np.array_equal(*weights)
+
+
+def test_z_alone_needs_no_m_and_rendered_frames_serve_as_observations(launch):
+    run = launch(CHASE, TINY | {"world": "real", "features": ["z"], "env.id": "toys_pixels.py:RenderedChase"})
+    assert [stage for _, stage in stages(run)] == ["collect", "train V", "evolve"]
+    assert (run.policy().needs_render, run.policy().network.inputs) == (True, 4)
+    assert held_out(run, 1)["lengths"] == [6]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"world_model.latent": 5}, "latent 4, not 5"),
+        ({"frames.size": 32}, "size 16, not 32"),
+        ({"world_model.from": "nowhere"}, "no trained world model"),
+        ({"world_model.from": None, "data": "nowhere"}, "holds 0 episodes"),
+        ({"world_model.from": None, "world_model.memory.reward_head": False}, "no reward head"),
+        ({"world_model.from": None, "collect.episodes": 1}, r"collect\.episodes"),
+        ({"world_model.from": None, "env.id": "toys.py:Reach"}, "gives no frames"),
+        ({"stop.iterations": None, "stop.env_steps": 10**6}, "may never be reached"),
+    ],
+)
+def test_bad_input_is_refused(dreamer, launch, changes, message):
+    document = Document(reusing(dreamer))
+    for key, value in changes.items():
+        document.set(key, value, "")
+    with pytest.raises(raywm.InputError, match=message):
+        launch(document.values)
+
+
+def test_too_little_disk_is_said_before_collecting(launch, tmp_path, monkeypatch):
+    monkeypatch.setattr(Store, "free_bytes", lambda self: 100)
+    with pytest.raises(raywm.InputError, match="GB free"):
+        launch(CHASE)
+    assert not list(tmp_path.rglob("episodes-*"))
+
+
+def test_a_damaged_shard_is_named_and_finished_stages_are_kept(launch):
+    run = launch(CHASE, TINY | {"collect.episodes": 16, "stop.iterations": 2})
+    shard = sorted(run.trial().path.glob("data/episodes-*"))[-1]
+    assert Shard(shard, shard).lengths == [6] * 8
+    shard.write_bytes(b"rubbish")
+    with pytest.raises(raywm.InputError, match=f"{shard.name} is damaged"):
+        raywm.resume(run.path, {"stop.iterations": 5})
+    shard.unlink()
+    assert column(raywm.resume(run.path), "stage").tolist() == ["collect", "train V", "encode", "train M", "evolve"]
+
+
+def test_a_non_finite_loss_stops_the_run(launch):
+    with pytest.raises(raywm.RunError, match="V's loss is"):
+        launch(CHASE, TINY | {"world_model.vae.learning_rate": 1e30})
+
+
+def test_giving_up_early_does_not_pay():
+    world = Impatient(describe(EnvSettings(id="MountainCar-v0")).world, patience=3, actions_left=200).open(
+        LocalModels()
+    )
+    world.reset(np.array([0]), np.array([0]))
+    steps = [world.step(np.zeros((1, 3))) for _ in range(3)]
+    assert (sum(step[1][0] for step in steps), [step[3][0] for step in steps]) == (-200, [False, False, True])
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "path"),
+    [
+        ("CarRacing-v3", "envpool", "envpool"),
+        ("VizdoomTakeCover-v1", "vizdoom", "doom"),
+        ("retro:Airstriker-Genesis-v0", "stable_retro", "one at a time"),
+    ],
+)
+def test_pixel_simulators_repeat_from_a_seed_and_count_real_steps(name, module, path, tmp_path, monkeypatch):
+    pytest.importorskip(module)
+    monkeypatch.chdir(tmp_path)
+    described = describe(EnvSettings(id=name, max_steps=10), frames=FrameSettings(action_repeat=4))
+    assert described.world.path == path
+    world, played = described.world.open(LocalModels()), []
+    for seed in (8, 12, 8):
+        world.reset(np.array([seed]), np.array([seed]))
+        played.append([world.step(np.full((1, described.actions.size), 0.3, np.float32)) for _ in range(3)][-1])
+    assert (world.steps, played[2][3].tolist(), played[2][0].shape) == (10, [True], (1, 64, 64, 3))
+    assert np.array_equal(played[0][0], played[2][0])

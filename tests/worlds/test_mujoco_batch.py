@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from raywm.models.inference import LocalModels
+from raywm.worlds.make import make_env
+from raywm.worlds.mujoco_rules import RULES, termination_rule
+from raywm.worlds.real import describe
+from raywm.worlds.settings import EnvSettings, TaskSettings
+
+SHORT = {f"include_{name}_in_observation": False for name in ("cinert", "cvel", "qfrc_actuator", "cfrc_ext")}
+CASES = [(name, {}, None) for name in RULES] + [
+    ("Hopper-v5", {"healthy_reward": 2.0, "healthy_angle_range": [-0.1, 0.1], "frame_skip": 3}, None),
+    ("Walker2d-v5", {"exclude_current_positions_from_observation": False, "ctrl_cost_weight": 0.5}, None),
+    ("Hopper-v5", {"terminate_when_unhealthy": False, "reset_noise_scale": 0.1}, None),
+    ("Humanoid-v5", SHORT, None),
+    ("Hopper-v5", {}, {"mass": {"torso": [0.5, 2]}, "friction": [0.5, 1], "gear": {"leg_joint": [0.5, 1]}}),
+    ("HalfCheetah-v5", {}, {"direction": [-1, 1], "gravity": [0.5, 1.5], "oracle": True}),
+    ("Humanoid-v5", {}, {"velocity": [0, 2], "mass": {"pelvis": [0.5, 2]}}),
+    ("Ant-v5", {}, {"mass": [0.5, 2], "direction": [-1, 1]}),
+]
+
+
+@pytest.mark.parametrize(("name", "kwargs", "tasks"), CASES)
+def test_it_follows_gymnasium_step_by_step(name, kwargs, tasks):
+    settings, tasks = EnvSettings(id=name, kwargs=kwargs, max_steps=80), tasks and TaskSettings(**tasks)
+    described, rng = describe(settings, tasks), np.random.default_rng(0)
+    assert described.world.path == "mujoco.batch"
+    world, envs = described.world.open(LocalModels()), [make_env(settings, tasks) for _ in range(3)]
+    rule = termination_rule(name, envs[0].unwrapped)
+    for seeds in (np.array([4, 8, 12]), np.array([16, 20, 24])):  # the second shows that nothing is left over
+        live = envs
+        starts = [
+            e.reset(seed=int(s), options=tasks and {"task": e.task(s)})[0] for e, s in zip(envs, seeds, strict=True)
+        ]
+        assert np.array_equal(world.reset(seeds, seeds), starts)
+        while live:
+            actions = rng.uniform(-1, 1, (len(live), described.actions.size)).astype(np.float32)
+            observations, rewards, terminated, truncated = world.step(actions)
+            expected = [env.step(described.actions.legal(a))[:4] for env, a in zip(live, actions, strict=True)]
+            expected = [np.array(each) for each in zip(*expected, strict=True)]
+            assert np.array_equal(observations, expected[0])
+            assert np.allclose(rewards, expected[1], atol=1e-5)
+            assert (terminated.tolist(), truncated.tolist()) == (expected[2].tolist(), expected[3].tolist())
+            assert np.array_equal(rule(observations), terminated)
+            going = ~(terminated | truncated)
+            live = [env for env, goes in zip(live, going, strict=True) if goes]
+            if not going.all():
+                world.keep(going)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"wrappers": ["ClipAction"]}, "it has wrappers"),
+        ({"kwargs": {"xml_file": "hopper.xml"}}, "kwargs xml_file"),
+        ({"simulator": "gymnasium"}, "env.simulator"),
+    ],
+)
+def test_beyond_its_rules_the_general_path_is_used_and_named(settings, reason):
+    described = describe(EnvSettings(id="Hopper-v5", **settings))
+    assert described.world.path == "lockstep"
+    assert reason in described.note

@@ -1,0 +1,11 @@
+# One Hopper policy for many masses, frictions and motor strengths. Minutes on two cores.
+algorithm: es
+env: {id: Hopper-v5}
+tasks:
+  mass: {torso: [0.5, 2.0]}
+  friction: [0.7, 1.3]
+  gear: [0.8, 1.2]
+stop: {env_steps: 2.5e6}
+policy: {kind: linear, squash: clip, bias: false}
+search: {method: ars, population: 32, top: 8, sigma: 0.03, learning_rate: 0.02}
+eval: {every: 10, episodes: 20}
