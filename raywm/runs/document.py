@@ -16,7 +16,20 @@ MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 2**10, 32, 100_000
 _VERBATIM = ("kwargs", "mass", "friction", "gear")  # the keys below these are the user's own, so their case is kept
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?(\d+(_\d+)*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_WORDS = {"true": True, "false": False, "null": None, "~": None, ".inf": float("inf"), "-.inf": -float("inf")}
+_WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None}
+_WORDS |= {word: float(word.replace(".", "")) for word in (".inf", "+.inf", "-.inf", ".nan")}
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_GROUPED = re.compile(r"[-+]?(0\d+|[\d.]+([, '’]\d[\d.]*)+([eE][-+]?\d+)?|[1-9]\d{0,2}(\.\d{3}){2,})")
+_SPACE_LIKE = "\t\xa0\u2007\u2009\u202f\u3000"
+_INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
+# No setting types the values in kwargs, so text that was meant as something else would reach the environment.
+_NOT_MEANT_AS_TEXT = {
+    r"yes|no|on|off": "true or false",
+    r"none": "null",
+    r"[-+]?(inf|infinity|nan)": ".inf, -.inf or .nan",
+    r"([-+]?[\d._]*\d(e[-+]?\d+)?|true|false|null)([,;]|#.*)": "the value alone",
+    r"[-+]?[\d._,]*\d ?[%km]|0x[\da-f]+|\d+/\d+|\(.*\d.*\)": "a plain number or a [list]",
+}
 
 
 class MaybeThousands(float):
@@ -90,7 +103,7 @@ def parse_override(text: str) -> tuple[str, Any]:
         path = (*path, _tidy_key(part, path))
     if not value.strip():
         raise InputError(f"{text}: has no value. Give one, or write {key}=null to remove it.")
-    if value.strip()[0] not in "[{\"'" and re.search(r"^[-*&!|>%@`#?,]\D|: |:$| #", value.strip()):
+    if value.strip()[0] not in "[{\"'" and re.search(r"^[*&!|>%@`#?,]|^-([^\d.]|$)|: |:$| #", value.strip()):
         value = json.dumps(value)  # a path or a name, not YAML
     return ".".join(path), _Reader(value, text, numbered=False).read(path)
 
@@ -143,11 +156,14 @@ class _Reader:
         return node and self._value(node, path)
 
     def _untab(self, number: int, line: str) -> str:
-        """Tabs and no-break spaces are plain spaces, except where they set a block's depth."""
+        """Tabs and no-break spaces are plain spaces, except where tabs set a block's depth. Zero-width marks go."""
+        if stray := re.match(r"\s*(```|//|/\*)", line) if self._numbered else None:
+            raise InputError(f"{self._at(number)}: {stray[1]} is not YAML. Remove the line; comments start with #.")
         indent = line[: len(line) - len(line.lstrip())]
         if "\t" in indent and line.strip() and line.lstrip()[0] != "#" and not self._text.lstrip().startswith("{"):
             raise InputError(f"{self._at(number)}: a tab indents this line, so its depth is unclear. Use spaces.")
-        return re.sub(r"""("(?:\\.|[^"\\])*"|'[^']*')|[\t\xa0]""", lambda found: found[1] or " ", line)
+        pattern = rf"""("(?:\\.|[^"\\])*"|'[^']*')|([{_SPACE_LIKE}])|[{_INVISIBLE}]"""
+        return re.sub(pattern, lambda found: found[1] or " " * bool(found[2]), line)
 
     def _value(self, node: Node, path: tuple[str, ...]) -> Any:
         self._count += 1
@@ -157,8 +173,8 @@ class _Reader:
             raise self._fault(
                 node, (), f"with its aliases expanded, this holds more than {MAX_VALUES:,} values, the limit."
             )
-        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
-            raise self._fault(node, path, f"the tag {node.tag} is not supported. Remove it.")
+        if tag := re.match(r"(&\S+\s+)?(!\S*)", self._text[node.start_mark.index : node.start_mark.index + 200]):
+            raise self._fault(node, path, f"the tag {tag[2]} is not supported. Remove it, and quote text.")
         if isinstance(node, MappingNode):
             return self._mapping(node, path)
         if isinstance(node, SequenceNode):
@@ -169,7 +185,13 @@ class _Reader:
                     node, path, f"{written} may hold decimal commas. Use points, and a space after commas."
                 )
             return [self._value(item, (*path, str(index))) for index, item in enumerate(node.value)]
-        return node.value if node.style else self._scalar(node, path)
+        assert isinstance(node, ScalarNode)
+        if not node.style:
+            return self._scalar(node, path)
+        if _THOUSANDS.fullmatch(node.value) and "kwargs" not in path:  # pydantic would read "10.000" as 10
+            return MaybeThousands(node.value)
+        # JSON writes a character outside the basic plane as two escapes.
+        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _mapping(self, node: MappingNode, path: tuple[str, ...]) -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -190,6 +212,8 @@ class _Reader:
             if isinstance(inner, ScalarNode) and not inner.value and not inner.style:
                 if node.flow_style and key[:1].isdigit() and values:
                     raise self._fault(name, (*path, list(values)[-1]), "has a comma in its number. Write 0.5 or 1000.")
+                if node.flow_style and re.search("[:=]", key):
+                    raise self._fault(name, path, f"{name.value} needs a colon and a space, as in name: value.")
                 raise self._fault(name, (*path, key), "has no value. Give one, or remove the line.")
             self.origins[dotted] = self._at(name.start_mark.line)
             values[key] = self._value(inner, (*path, key))
@@ -199,16 +223,21 @@ class _Reader:
         text = node.value.replace("\u2212", "-")
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
-        if re.fullmatch(r"[-+]?0\d+|[-+]?[\d.]+([, ']\d[\d.]*)+([eE][-+]?\d+)?", text):
+        if _GROUPED.fullmatch(text):
             raise self._fault(node, path, f"{text} is ambiguous: a decimal comma? Write 0.5 or 1_000, or quote text.")
         if _INTEGER.fullmatch(text) and len(text) < 400:
             return int(text)
         if _FLOAT.fullmatch(text):
-            if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+            if _THOUSANDS.fullmatch(text):
                 return MaybeThousands(text)
             # 1e6 is a count wherever it is written, and serves as a float too.
             whole = (
                 re.fullmatch(r"[-+]?[\d.]+[eE]\+?\d+", text) and float(text).is_integer() and abs(float(text)) < 2**53
             )
             return int(float(text)) if whole else float(text)
+        if text[:1] in tuple("“”„‘’«"):
+            raise self._fault(node, path, f'{text} has typographic quotes. Use straight ones ("), or none.')
+        for pattern, meant in _NOT_MEANT_AS_TEXT.items() if "kwargs" in path else ():
+            if re.fullmatch(pattern, text, re.IGNORECASE):
+                raise self._fault(node, path, f'{text} would be passed on as text. Write {meant}, or quote "{text}".')
         return node.value
