@@ -1,6 +1,6 @@
 # ES-MAML on a HalfCheetah that must find out which way to run. Minutes on two cores.
-algorithm: es-maml
-env: {id: HalfCheetah-v5, max_steps: 100}
+algorithm: es - maml
+env: {id: HalfCheetah - v5, max_steps: 100}
 tasks: {direction: [-1, 1]}
 stop: {env_steps: 6e6}
 policy: {kind: linear}
