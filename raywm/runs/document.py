@@ -58,8 +58,8 @@ class Document:
         if isinstance(value, dict) and isinstance(group.get(last), dict) and not is_space(value):
             for name, inner in value.items():
                 self.set(f"{key}.{name}", inner, origin)
-        elif value is None and last in group and "kwargs" not in parents:
-            del group[last]
+        elif value is None and "kwargs" not in parents:
+            group.pop(last, None)
         else:
             group[last] = value
 

@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from raywm.cli.plot import Runs, Smooth, Statistic
+
+EXAMPLE = "raywm report runs/* --out report.html --episodes 20"
+
+
+def command(
+    runs: Runs,
+    out: Annotated[str, typer.Option(metavar="FILE", help="An .html file.")],
+    episodes: Annotated[
+        int, typer.Option(min=0, max=1_000_000, help="Also score each seed's best policy on this many test episodes.")
+    ] = 0,
+    statistic: Statistic = "mean",
+    smooth: Smooth = 1,
+    clips: Annotated[bool, typer.Option(help="Film the best policies, which runs their environments.")] = True,
+    csv: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the scores to this .csv file.")] = None,
+) -> None:
+    """Write one self-contained page that compares runs."""
+    from raywm.reports.page import report
+
+    report(runs, out, episodes, statistic, smooth, clips, csv)
+    print(f"Wrote {out}" + (f" and {csv}" if csv else ""))

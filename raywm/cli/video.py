@@ -1,0 +1,43 @@
+from typing import Annotated
+
+import typer
+
+from raywm.cli import options
+from raywm.errors import InputError, RunError
+
+EXAMPLE = "raywm video runs/swimmer-es --out swimmer.mp4"
+
+
+def command(
+    source: options.RunOrPolicy,
+    out: Annotated[str, typer.Option(metavar="FILE", help="An .mp4 or .gif file.")],
+    dream: Annotated[
+        bool, typer.Option("--dream", help="For World Models: the real frame, its reconstruction and M's dream.")
+    ] = False,
+    horizon: Annotated[int, typer.Option(min=1, help="Decisions that M dreams before it sees reality again.")] = 50,
+    episodes: Annotated[int, typer.Option(min=1, max=1000, help="Test episodes to film.")] = 1,
+    seconds: Annotated[float, typer.Option(help="The most that is filmed of each episode.")] = 30,
+    seed: options.Seed = 0,
+    trial: options.Trial = None,
+    which: options.Which = "best",
+    env: options.Env = None,
+) -> None:
+    """Film a policy. It needs no display."""
+    from raywm.worlds.make import go_headless
+
+    go_headless()  # before the user's own code can import MuJoCo
+    from raywm.reports.video import record
+    from raywm.runs.evaluation import open_subject
+    from raywm.runs.trial import explain
+
+    subject = open_subject(source, trial, which, env)
+    try:
+        played = record(subject, out, episodes, seed, seconds, horizon if dream else None)
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        raise RunError(f"An episode failed:\n{explain(error)}") from None
+    for each in played:
+        cut = f", cut at {seconds:g} s (raise --seconds for the rest)" if each["cut"] else ""
+        print(f"{subject.env.id}: a return of {each['return']:.1f} in {each['steps']:,} steps{cut}")
+    print(f"Wrote {out}")

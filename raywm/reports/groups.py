@@ -1,0 +1,200 @@
+"""The trials of several runs, grouped by configuration."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raywm.errors import InputError, nearest
+from raywm.runs.run import Run, open_run
+from raywm.stored import Tree
+
+Say = Callable[[str], None]
+Runs = Iterable[str | os.PathLike[str] | Run]
+SHORT = 0.9  # of the longest seed's iterations and steps
+_BUDGET = ("seed", "stop", "eval", "checkpoint")  # these never change what is learned at a given step
+_HARDWARE = ("workers", "resources", "inference")  # and these change only how long it takes
+
+_TASK = ("env.kwargs", "env.wrappers", "env.max_steps", "code")
+
+
+@dataclass(eq=False)
+class Seed:
+    """One trial, as it stood when it was read."""
+
+    run: Run
+    status: Tree
+    settings: Tree  # by dotted key
+    columns: dict[str, np.ndarray]  # NaN where a row has no value
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.path.name}/{self.status['id']}"
+
+    def series(self, metric: str, x: str) -> tuple[np.ndarray, np.ndarray]:
+        if metric not in self.columns or x not in self.columns:
+            return np.empty(0), np.empty(0)
+        usable = np.isfinite(self.columns[metric])
+        return self.columns[x][usable], self.columns[metric][usable]
+
+
+@dataclass(eq=False)
+class Group:
+    """The seeds of one configuration."""
+
+    settings: Tree
+    seeds: list[Seed] = field(default_factory=list)
+    label: str = ""
+
+    @property
+    def env(self) -> str:
+        return self.settings["env.id"]
+
+    @property
+    def algorithm(self) -> str:
+        return self.settings["algorithm"]
+
+    @cached_property
+    def finals(self) -> np.ndarray:
+        """The last validation return of each seed that has one."""
+        return np.array([last for seed in self.seeds if (last := seed.status["eval_return"]) is not None])
+
+    @property
+    def score(self) -> float:
+        return float(self.finals.mean()) if len(self.finals) else -np.inf
+
+    def flag(self, seed: Seed) -> str | None:
+        """Why a seed should not be read like the rest."""
+        status = seed.status
+        if status["state"] != "done":
+            return status["state"]
+        if status["reason"] == "scheduler":
+            return "cut"
+        behind = (status[k] < SHORT * max(each.status[k] for each in self.seeds) for k in ("iteration", "env_steps"))
+        return "short" if all(behind) else None
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _dotted(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def differing(settings: Collection[Tree]) -> list[str]:
+    """The keys whose values differ. One that only some algorithms have is compared among those."""
+    keys = []
+    for key in dict.fromkeys(key for each in settings for key in each):
+        owners = {each["algorithm"] for each in settings if key in each}
+        if len({json.dumps(each.get(key)) for each in settings if each["algorithm"] in owners}) > 1:
+            keys.append(key)
+    return keys
+
+
+def _code_digest(run: Run) -> Tree:
+    """Runs that name the same file are not on the same environment if it was edited in between."""
+    paths = [run.path / "code" / name for name in run.info["files"] if name.endswith(".py")]
+    text = b"".join(path.read_bytes() for path in paths if path.is_file())
+    return {"code": hashlib.sha256(text).hexdigest()[:7]} if paths else {}
+
+
+def _open(source: str | os.PathLike[str] | Run) -> Run:
+    if isinstance(source, Run):
+        return source
+    try:
+        return open_run(source)
+    except InputError as error:
+        if os.path.isdir(source) and any(os.path.isfile(f"{each.path}/run.json") for each in os.scandir(source)):
+            raise InputError(f"{error} To take the runs inside it, write {os.path.join(source, '*')}") from None
+        raise
+
+
+def _numeric(table: pa.Table) -> list[str]:
+    return [each.name for each in table.schema if pa.types.is_integer(each.type) or pa.types.is_floating(each.type)]
+
+
+def read_groups(runs: Runs, say: Say, only: Collection[str] | None = None, timed: bool = False) -> list[Group]:
+    """`only` names the metrics to keep in memory. With `timed`, other hardware makes another configuration."""
+    groups: dict[str, Group] = {}
+    known: dict[str, None] = {}
+    ignored = _BUDGET if timed else _BUDGET + _HARDWARE
+    opened = {run.path.resolve(): run for run in map(_open, runs)}
+    for run in opened.values():
+        if run.running:
+            say(f"{run.path.name} is still running, so this shows it so far. Run the command again when it is done.")
+        folders, code = {trial.id: trial for trial in run.trials}, _code_digest(run)
+        for status in run.status()["trials"]:
+            if (folder := folders.get(status["id"])) is None:  # drawn by a search a moment ago
+                continue
+            table, settings = folder.metrics, dict(_dotted(folder.record()["experiment"])) | code
+            known |= dict.fromkeys(names := _numeric(table))
+            kept = (name for name in names if only is None or name in only)
+            seed = Seed(run, status, settings, {name: np.array(table[name].to_numpy(), np.float64) for name in kept})
+            shared = {key: value for key, value in settings.items() if key.split(".")[0] not in ignored}
+            _add(groups.setdefault(json.dumps(shared, sort_keys=True), Group(shared)), seed, say)
+    if not known:
+        raise InputError(
+            f"there are no metrics yet in {', '.join(run.path.name for run in opened.values())}: no iteration has "
+            f"finished. Wait for one, or see why with: raywm status {next(iter(opened), 'RUN')}"
+        )
+    for name in only or ():
+        if name not in known:
+            if name == "eval_return":
+                raise InputError(f"no validation has finished yet. Wait, or choose a --metric: {', '.join(known)}.")
+            raise InputError(f"these runs have no metric {name}. {nearest(name, known, show=200)}")
+    _label(list(groups.values()))
+    for env, alike in by_env(groups.values()).items():
+        keys = differing([group.settings | {"algorithm": ""} for group in alike])
+        if keys := [key for key in keys if key.startswith(_TASK)]:
+            say(f"The runs on {env} differ in {', '.join(keys)}. If that changes the task, compare them separately.")
+    return list(groups.values())
+
+
+def _add(group: Group, seed: Seed, say: Say) -> None:
+    """A repeated seed is the same trial again, and counting it twice would narrow the band."""
+    twin = next((each for each in group.seeds if each.status["seed"] == seed.status["seed"]), None)
+    if twin:
+        seed, dropped = (seed, twin) if seed.status["iteration"] > twin.status["iteration"] else (twin, seed)
+        group.seeds.remove(twin)
+        say(f"{dropped.name} repeats the settings and seed of {seed.name}, so it is left out.")
+    group.seeds.append(seed)
+
+
+def _label(groups: list[Group]) -> None:
+    """The folder's name, or the experiment's if there are several folders; then what tells namesakes apart."""
+    namesakes: dict[tuple[str, str], list[Group]] = {}
+    for group in groups:
+        folders = {seed.run.path.name for seed in group.seeds}
+        name = folders.pop() if len(folders) == 1 else group.seeds[0].run.info["name"]
+        namesakes.setdefault((group.env, name), []).append(group)
+    for (_, name), alike in namesakes.items():
+        keys = differing([group.settings for group in alike])
+        # Another search method, say, brings other defaults along, and they need not be spelt out.
+        searched = tuple(key for group in alike for key in group.seeds[0].status["values"])
+        chosen = [key for key in keys if key.startswith(searched) or key.endswith(("algorithm", ".method"))]
+        if len({json.dumps([group.settings.get(key) for key in chosen]) for group in alike}) == len(alike):
+            keys = chosen
+        for group in alike:
+            own = (f"{key}={show(group.settings[key])}" for key in keys if key in group.settings)
+            group.label = " ".join([name, *own])
+
+
+def by_env(groups: Iterable[Group]) -> dict[str, list[Group]]:
+    """Best first within each environment."""
+    found: dict[str, list[Group]] = {}
+    for group in groups:
+        found.setdefault(group.env, []).append(group)
+    return {env: sorted(alike, key=lambda group: -group.score) for env, alike in found.items()}

@@ -1,0 +1,163 @@
+"""`raywm report`: one HTML page that needs no other file, no network and no script."""
+
+import base64
+import io
+import os
+import time
+from importlib import resources
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+from PIL import Image
+
+from raywm import __version__
+from raywm.reports import diagnostics, exhibits, figures, tables
+from raywm.reports.curves import STATISTICS
+from raywm.reports.groups import Group, Runs, Say, by_env, read_groups
+from raywm.reports.output import destination, replacing, write_csv
+from raywm.reports.plot import check_statistic
+from raywm.stored import Tree
+from raywm.worlds.make import go_headless
+
+MEDIA_BYTES = 7 * 10**6  # of pictures and clips, as text; it leaves the tables room under 10 MB
+
+
+class _Media:
+    """Turns pictures and clips into data URLs until the page is full."""
+
+    def __init__(self, say: Say) -> None:
+        self._left, self._say = MEDIA_BYTES, say
+
+    @property
+    def full(self) -> bool:
+        return self._left < 0
+
+    def url(self, kind: str, data: bytes) -> str | None:
+        text = f"data:{kind};base64,{base64.b64encode(data).decode()}"
+        self._left -= len(text)
+        if self.full:
+            self._say("Some pictures are left out to keep the page under 10 MB. Report on fewer runs to see them.")
+        return None if self.full else text
+
+    def image(self, image: Image.Image) -> str | None:
+        image.save(buffer := io.BytesIO(), "PNG")
+        return self.url("image/png", buffer.getvalue())
+
+    def chart(self, lines: list[figures.Line], x: str, y_label: str) -> str | None:
+        if not lines or self.full:
+            return None
+        with figures.style():
+            figure = Figure((5.2, figures.height(lines, 64) - 0.3))
+            figures.draw(figure.add_subplot(), lines, x, y_label, 64)
+            figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
+        return self.url("image/png", buffer.getvalue())
+
+
+def report(
+    runs: Runs,
+    out: str | os.PathLike[str],
+    episodes: int = 0,
+    statistic: str = "mean",
+    smooth: int = 1,
+    clips: bool = True,
+    csv: str | os.PathLike[str] | None = None,
+    say: Say = print,
+) -> None:
+    """With `episodes`, each seed's best policy also plays that many test episodes."""
+    path, table = destination(out, ".html", ".htm"), destination(csv, ".csv") if csv else None
+    statistic = check_statistic(statistic)
+    notes: list[str] = []
+
+    def note(message: str) -> None:
+        if message not in notes:
+            notes.append(message)
+            say(message)
+
+    go_headless()
+    with replacing(path) as partial:
+        groups = read_groups(runs, note)
+        if len(envs := by_env(groups)) > 1:
+            note(f"These runs are on different environments ({', '.join(envs)}), so each has its own section.")
+        tested = exhibits.score_on_test_seeds(groups, episodes, note) if episodes else {}
+        scores = {group: tables.scores(group, statistic, tested) for alike in envs.values() for group in alike}
+        media = _Media(note)
+        # Every section's curves come before any section's extras, in case the page fills up.
+        sections = [_summary(alike, [scores[g] for g in alike], media, statistic, smooth) for alike in envs.values()]
+        for section, alike in zip(sections, envs.values(), strict=True):
+            section["algorithms"] = [
+                _algorithm(name, alike, media, statistic, smooth, clips, note)
+                for name in dict.fromkeys(group.algorithm for group in alike)
+            ]
+        opened = list({seed.run.path: seed.run for group in groups for seed in group.seeds}.values())
+        template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+        engine = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+        text = engine.from_string(template).render(
+            sections=sections,
+            notes=notes,
+            runs=opened,
+            statistic=STATISTICS[statistic],
+            smooth=smooth,
+            episodes=episodes,
+            made=f"raywm {__version__} on {time.strftime('%Y-%m-%d %H:%M')}",
+        )
+        partial.write_text(text, "utf-8", "replace")
+    if table:
+        write_csv(table, [list(scores[groups[0]]), *(list(row.values()) for row in scores.values())])
+
+
+def _summary(groups: list[Group], scores: list[Tree], media: _Media, statistic: str, smooth: int) -> Tree:
+    curves = []
+    for x in ("env_steps", "seconds"):
+        lines = (
+            figures.make_line(g, figures.colour(i), "eval_return", x, statistic, smooth) for i, g in enumerate(groups)
+        )
+        if url := media.chart([line for line in lines if line], x, "validation return"):
+            curves.append({"url": url, "title": f"Return against {figures.AXES[x]}"})
+    runs = {seed.run.path: seed.run for group in groups for seed in group.seeds}.values()
+    return {
+        "env": groups[0].env,
+        "curves": curves,
+        "scores": tables.score_table(scores, statistic),
+        "trials": tables.trial_table(groups),
+        "settings": tables.settings_table(groups),
+        "rankings": [(run.path.name, ranking) for run in runs if (ranking := tables.ranking_table(run))],
+        "time": _time(groups[: len(figures.COLOURS)]),
+    }
+
+
+def _time(groups: list[Group]) -> list[Tree]:
+    shades = {"other": "#bbbbbb"}
+    bars = []
+    for group in groups:
+        if total := sum((spent := tables.time_spent(group)).values()):
+            parts = [
+                (
+                    name,
+                    100 * seconds / total,
+                    shades.setdefault(name, figures.COLOURS[(len(shades) - 1) % len(figures.COLOURS)]),
+                )
+                for name, seconds in spent.items()
+            ]
+            bars.append({"label": group.label, "total": tables.duration(total), "parts": parts})
+    return bars
+
+
+def _algorithm(
+    name: str, groups: list[Group], media: _Media, statistic: str, smooth: int, clips: bool, say: Say
+) -> Tree:
+    own = [(group, figures.colour(rank)) for rank, group in enumerate(groups) if group.algorithm == name]
+    part: dict[str, Any] = {"name": name, "charts": [], "clip": None, "dream": None}
+    for panel in diagnostics.panels(own, statistic, smooth):
+        if url := media.chart(panel.lines, panel.x, panel.unit):
+            part["charts"].append({"url": url, "title": panel.title})
+    if clips and not media.full and (best := exhibits.champion(own[0][0])):
+        part["star"] = best.name
+        with exhibits.optional(f"clip of {best.name}", say):
+            part["clip"] = media.url("video/mp4", exhibits.clip(best))
+        with exhibits.optional(f"dream of {best.name}", say):
+            if (subject := exhibits.subject_of(best)).policy.vision:
+                from raywm.reports.dream import strip
+
+                part["dream"] = media.image(strip(subject))
+    return part

@@ -1,0 +1,137 @@
+"""The report's tables, as plain text cells."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raywm.reports.curves import STATISTICS, estimate
+from raywm.reports.groups import Group, Seed, differing, show
+from raywm.runs.run import Run
+
+MOST_SETTINGS = 40_000  # cells
+
+
+@dataclass(frozen=True)
+class Table:
+    head: list[str]
+    rows: list[list[str]]
+    numbers: tuple[int, ...] = ()  # the columns to align right
+
+
+def number(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds / 3600:.1f} h"
+        if seconds > 7200
+        else f"{seconds / 60:.1f} min"
+        if seconds > 180
+        else f"{seconds:.1f} s"
+    )
+
+
+def _interval(values: list[Any], statistic: str) -> list[float | None]:
+    """The statistic and its 95% interval, over the seeds that have a value."""
+    if not (values := [value for value in values if value is not None and np.isfinite(value)]):
+        return [None] * 3
+    centre, low, high = estimate(np.array(values, float)[:, None], statistic)[:, 0].tolist()
+    return [centre, low, high] if len(values) > 1 else [centre, None, None]
+
+
+def scores(group: Group, statistic: str, tested: Mapping[Seed, float]) -> dict[str, Any]:
+    """One row of the CSV."""
+    row: dict[str, Any] = {"environment": group.env, "configuration": group.label, "algorithm": group.algorithm}
+    row |= {"seeds": len(group.finals), "flagged": sum(group.flag(seed) is not None for seed in group.seeds)}
+    columns = {
+        name: [seed.status[f"{key}_return"] for seed in group.seeds]
+        for name, key in (("final", "eval"), ("best", "best"))
+    }
+    for name, values in (columns | {"test": [tested.get(seed) for seed in group.seeds]}).items():
+        row |= dict(zip((name, f"{name}_low", f"{name}_high"), _interval(values, statistic), strict=True))
+    return row | {key: float(np.mean([seed.status[key] for seed in group.seeds])) for key in ("env_steps", "seconds")}
+
+
+def score_table(rows: list[dict[str, Any]], statistic: str) -> Table:
+    titles = {"final": "Final validation", "best": "Best validation", "test": "Test, best policy"}
+    if all(row["test"] is None for row in rows):
+        del titles["test"]
+
+    def cell(row: dict[str, Any], name: str) -> str:
+        band = "" if row[f"{name}_low"] is None else f" [{number(row[f'{name}_low'])}, {number(row[f'{name}_high'])}]"
+        return number(row[name]) + band
+
+    head = ["Configuration", "Algorithm", "Seeds", *(f"{t} ({STATISTICS[statistic]})" for t in titles.values())]
+    body = [
+        [
+            row["configuration"],
+            row["algorithm"],
+            f"{row['seeds']}" + (f" ({row['flagged']} flagged)" if row["flagged"] else ""),
+            *(cell(row, name) for name in titles),
+            f"{row['env_steps']:,.0f}",
+            duration(row["seconds"]),
+        ]
+        for row in rows
+    ]
+    return Table([*head, "Real steps", "Time"], body, tuple(range(2, len(head) + 2)))
+
+
+def trial_table(groups: list[Group]) -> Table:
+    rows = []
+    for group in groups:
+        for seed in group.seeds:
+            status = seed.status
+            state = group.flag(seed) or f"done ({status['reason']})"
+            error = (status.get("error") or "").strip().rpartition("\n")[2][:300] if state == "failed" else ""
+            returns = number(status["eval_return"]), number(status["best_return"])
+            rows.append([seed.name, state, *returns, f"{status['env_steps']:,}", duration(status["seconds"]), error])
+    return Table(["Trial", "State", "Final", "Best", "Real steps", "Time", "Error"], rows, (2, 3, 4, 5))
+
+
+def settings_table(groups: list[Group]) -> Table | None:
+    """The settings that differ, budgets and hardware included. The longer side runs down the page."""
+    if not (keys := [key for key in differing([seed.settings for g in groups for seed in g.seeds]) if key != "seed"]):
+        return None
+    grid = [["Configuration", *keys]]
+    for group in groups[: MOST_SETTINGS // len(keys)]:
+        values = ((show(seed.settings[key]) if key in seed.settings else "–" for seed in group.seeds) for key in keys)
+        grid.append([group.label, *("; ".join(dict.fromkeys(each))[:200] for each in values)])
+    if len(keys) > len(groups):
+        grid = [list(column) for column in zip(*grid, strict=True)]
+        grid[0][0] = "Setting"
+    return Table(grid[0], grid[1:])
+
+
+def time_spent(group: Group) -> dict[str, float]:
+    """Mean seconds of a seed in each part of its iterations."""
+    parts: dict[str, float] = {}
+    total = 0.0
+    for seed in group.seeds:
+        total += float(seed.columns["seconds"][-1]) if "seconds" in seed.columns else 0
+        for name, column in seed.columns.items():
+            if name.startswith("seconds_"):
+                part = "validation" if name == "seconds_eval" else name.removeprefix("seconds_").replace("_", " ")
+                parts[part] = parts.get(part, 0) + float(np.nansum(column))
+    parts["other"] = max(0, total - sum(parts.values()))
+    return {part: seconds / len(group.seeds) for part, seconds in parts.items()}
+
+
+def ranking_table(run: Run) -> Table | None:
+    """A search's configurations in the order that chose its winner. None if the run was no search."""
+    if not (ranking := run.ranking()) or not ranking[0]["configuration"]:
+        return None
+    keys = list(dict.fromkeys(key for entry in ranking for key in entry["values"]))
+    rows = [
+        [
+            str(rank),
+            entry["configuration"],
+            number(entry["score"]),
+            *(show(entry["values"].get(key))[:200] for key in keys),
+            "" if entry["complete"] else "not run to the end",
+        ]
+        for rank, entry in enumerate(ranking, 1)
+    ]
+    return Table(["Rank", "Configuration", "Mean validation return", *keys, "Note"], rows, (0, 2))
