@@ -1,8 +1,10 @@
 """Tiny CEM-RL and MPPVE experiments."""
 
+import pytest
+
 from raywm.algorithms.base import Host
 from raywm.algorithms.registry import parse_experiment
-from raywm.rollouts.pool import LocalPool
+from raywm.rollouts.pool import LocalPool, one_thread
 
 NETWORKS = {"policy": {"hidden": [16, 16]}, "critic": {"hidden": [16, 16]}, "batch_size": 32, "replay_size": 10_000}
 SETTINGS = {
@@ -18,6 +20,13 @@ SETTINGS = {
         "rollouts": {"starts": 200, "keep": 69, "length": [1, 3], "over": [0, 46]},
     },
 }
+
+
+@pytest.fixture(autouse=True)
+def single_threaded():
+    """As in the trial loop. A module that imports this gets it for all its tests."""
+    with one_thread():
+        yield
 
 
 def tiny(algorithm, env="Ledge", kwargs=None, **changes):

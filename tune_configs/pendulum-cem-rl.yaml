@@ -1,7 +1,7 @@
-# CEM-RL swings the pendulum up, with small networks. A minute or two.
+# CEM-RL swings the pendulum up, with small networks. Under a minute.
 algorithm: cem-rl
 env: {id: Pendulum-v1}
-stop: {env_steps: 5e4}
+stop: {env_steps: 1.4e4}
 policy: {hidden: [64, 64], activation: relu}
 critic: {hidden: [64, 64]}
 gamma: 0.98

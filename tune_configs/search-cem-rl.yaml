@@ -1,7 +1,7 @@
-# A Tune search over CEM-RL's update style and learning rate on Pendulum. Several minutes on two cores.
+# A Tune search over CEM-RL's update style and learning rate on Pendulum. A minute or two on two cores.
 algorithm: cem-rl
 env: {id: Pendulum-v1}
-stop: {env_steps: 2e4}
+stop: {env_steps: 8000}
 policy: {hidden: [64, 64], activation: relu}
 critic: {hidden: [64, 64]}
 gamma: 0.98

@@ -17,6 +17,7 @@ from raywm.stored import Tree
 
 BOUND_PENALTY = 0.01
 GAIN = 0.01  # of the holdout error, below which a network has not improved
+RARE = -4.0  # the termination logit at the start
 ROUND = 100  # batches between looks at the holdout, when an epoch is longer
 
 
@@ -63,6 +64,8 @@ class Ensemble:
                 np.zeros((members, columns)),
             )
         ]
+        if widths[-1] % 2:
+            parts[-1][:, -1] = RARE
         self.networks = Stack(widths, np.concatenate(parts, 1, dtype=np.float32), "swish", device, precision)
         self.bounds = torch.tensor([[0.5], [-10.0]], device=device).repeat(1, widths[-1] // 2)
         self._adams = Adam(self.networks.parameters, rate), Adam(self.bounds, rate)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import tempfile
+import warnings
 from collections import deque
 from dataclasses import replace
 from pathlib import Path
@@ -90,7 +91,9 @@ class PoolAlgorithm(Algorithm):
                 self.get_default_config().callbacks_class,
                 None,
             )
-            super().setup(self.config)
+            with warnings.catch_warnings():  # RLlib registers each environment class under one name
+                warnings.filterwarnings("ignore", ".*Overriding environment rllib")
+                super().setup(self.config)
             self.config, self.callbacks = given, [kind() for kind in force_list(given.callbacks_class)]
             self.publish()
             self._call_back("on_algorithm_init", algorithm=self)

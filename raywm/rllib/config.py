@@ -70,6 +70,8 @@ class PoolConfig(AlgorithmConfig):
         """A dict changes only the keys of its group that it names."""
         if "train_batch_size_per_learner" in settings:
             settings["batch_size"] = settings.pop("train_batch_size_per_learner")
+        # RLlib itself passes these two when it copies a config; `validate` refuses a change to them.
+        super().training(**{name: settings.pop(name) for name in ("model", "optimizer") if name in settings})
         for name, value in settings.items():
             if name not in self.setting_names():
                 raise self._refusal(name)
@@ -132,6 +134,12 @@ class PoolConfig(AlgorithmConfig):
     def get_state(self) -> Tree:
         # RLlib drops every value of -1, its mark for a deprecated option, and that is a common target entropy.
         return super().get_state() | {name: getattr(self, name) for name in self.setting_names()}
+
+    @classmethod
+    def from_state(cls, state: Tree) -> Self:
+        config = super().from_state(state)
+        del vars(config)["class"]  # which RLlib leaves behind as if it were a setting
+        return config
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         actor = self.experiment().policy.dump()

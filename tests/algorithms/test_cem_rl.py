@@ -7,7 +7,7 @@ from raywm.algorithms.cem_rl.actor_phase import ActorPhase
 from raywm.algorithms.cem_rl.td3 import Trainee
 from raywm.errors import InputError, RunError
 from raywm.models.stack import initial
-from tests.control import build, tiny
+from tests.control import build, single_threaded, tiny  # noqa: F401
 from tests.helpers import held_out
 
 
@@ -45,7 +45,10 @@ def test_critic_and_interleaved_updates_stay_on_their_device():
 
 LEARNERS = {
     "original": ({}, 14),
-    "plain CEM": ({"n_grad": 0, "search": {"population": 10, "sigma": 0.3}}, 12),
+    "plain CEM": (
+        {"n_grad": 0, "same_episodes": True, "search": {"population": 20, "sigma": 0.3, "damping": 0.05}},
+        20,
+    ),
     "plain TD3": ({"plain_td3": True, "action_noise": 0.2}, 60),
 }
 

@@ -11,7 +11,7 @@ from raywm.errors import InputError, RunError
 from raywm.models.dynamics import Dynamics
 from raywm.models.inference import LocalModels
 from raywm.runs.plan import load_plan
-from tests.control import build, tiny
+from tests.control import build, single_threaded, tiny  # noqa: F401
 from tests.helpers import column, held_out
 
 RULED = {"id": "tests.toys_control:Ledge", "terminated": "tests.toys_control:fell"}

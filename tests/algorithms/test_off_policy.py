@@ -6,7 +6,7 @@ from raywm import stored
 from raywm.errors import InputError
 from raywm.runs.plan import load_plan
 from raywm.runs.shipped import FOLDER
-from tests.control import build
+from tests.control import build, single_threaded  # noqa: F401
 
 BOTH = pytest.mark.parametrize("name", ["cem-rl", "mppve"])
 

@@ -9,6 +9,7 @@ from raywm.models import dynamics
 from raywm.models.actors import tanh_gaussian
 from raywm.models.ensemble import Ensemble, Examples
 from raywm.models.stack import Stack, initial
+from tests.control import single_threaded  # noqa: F401
 
 WIDTHS = (5, 96, 96, 3)  # wide enough for the middle layer to take oneDNN's path
 
