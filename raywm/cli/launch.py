@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from raywm.cli import options
+from raywm.cli import options, remote
 
 EXAMPLE = "raywm launch swimmer-es seed=1 stop.env_steps=2e6 --out runs/swimmer"
 
@@ -10,11 +10,25 @@ EXAMPLE = "raywm launch swimmer-es seed=1 stop.env_steps=2e6 --out runs/swimmer"
 def command(
     experiment: options.Experiment,
     overrides: options.Overrides = None,
-    out: Annotated[str | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/NAME.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run's folder, or a URI such as s3://. Default: runs/NAME.")
+    ] = None,
+    detach: options.Detach = False,
+    cluster: options.Cluster = None,
+    address: options.Address = None,
 ) -> None:
-    """Train."""
-    from raywm import api
-    from raywm.cli.display import following
+    """Train, here or on a cluster."""
+    if cluster is not None or address is not None:
+        from raywm.runs.plan import load_plan
+        from raywm.tuning.parcel import pack
 
-    with following() as display:
-        api.launch(experiment, overrides, out, progress=display)
+        head = remote.Head(cluster, address)
+        head.train("launch", detach, pack(load_plan(experiment, overrides)), run=out)
+    elif detach:
+        remote.in_background("launch", detach=True, experiment=experiment, overrides=overrides, run=out)
+    else:
+        from raywm import api
+        from raywm.cli.display import following
+
+        with following() as display:
+            api.launch(experiment, overrides, out, progress=display)

@@ -25,3 +25,7 @@ Which = Annotated[str, typer.Option(metavar="best|last", help="The policy that v
 Env = Annotated[str | None, typer.Option(metavar="EXPERIMENT", help="Use this experiment's environment.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Picks the test episodes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunAnywhere = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or URI; with a cluster, on its head.")]
+Cluster = Annotated[str | None, typer.Option(metavar="FILE", help="Act on the cluster that `ray up FILE` started.")]
+Address = Annotated[str | None, typer.Option(metavar="URL", help="Act on the cluster whose dashboard is at this URL.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return once training has begun, and leave it running.")]

@@ -1,15 +1,26 @@
-from raywm.cli import options
+import shlex
+
+from raywm.cli import options, remote
 from raywm.runs import locks
+from raywm.runs.copies import is_uri
 from raywm.runs.run import open_run
+from raywm.runs.storage import Mirror
 
 EXAMPLE = "raywm stop runs/swimmer-es"
 
 
-def command(run: options.RunFolder) -> None:
+def command(run: options.RunAnywhere, cluster: options.Cluster = None, address: options.Address = None) -> None:
     """Have a run save and stop after its current iteration."""
-    opened = open_run(run)
-    if not opened.running:
-        return print(f"{run} is not running.")
-    opened.stop_request.touch()
-    locks.is_held(opened.lock, wait=True)
-    print(f"Stopped. To go on: raywm resume {run}")
+    if cluster is not None or address is not None:
+        remote.Head(cluster, address).ask("stop", run=run)
+    else:
+        stop(run)
+
+
+def stop(run: str, flag: str = "") -> None:
+    if is_uri(run):
+        was_running = Mirror(run).stop()
+    elif was_running := (opened := open_run(run)).running:
+        opened.stop_request.touch()
+        locks.is_held(opened.lock, wait=True)
+    print(f"Stopped. To go on: raywm resume {shlex.quote(run)}{flag}" if was_running else f"{run} is not running.")

@@ -14,6 +14,9 @@ class Progress:
     def begin(self, run: Run) -> None:
         self.run = run
 
+    def started(self) -> None:
+        """Every check has passed, and training is about to begin."""
+
     def say(self, message: str) -> None:
         """A line about the run as a whole."""
 

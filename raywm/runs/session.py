@@ -15,6 +15,7 @@ from raywm.algorithms.experiment import Experiment
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.runs import locks
+from raywm.runs.copies import PULLED
 from raywm.runs.document import read_document
 from raywm.runs.plan import Overrides, Plan, apply_overrides
 from raywm.runs.run import Run, TrialFolder
@@ -127,6 +128,7 @@ class Session:
         """Pass a resume's budget and resources on to the trials, and reopen those that have more to do."""
         write_yaml(self.run.path / "experiment.yaml", self.plan.resolved(), _HEADING)
         self.run.stop_request.unlink(missing_ok=True)
+        (self.run.path / PULLED).unlink(missing_ok=True)
         for trial in self.run.trials:
             locks.acquire(trial.lock, patience=30).close()  # a driver whose launcher was killed takes a moment to go
             record, status = trial.record(), trial.status()

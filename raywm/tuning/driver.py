@@ -5,6 +5,7 @@ import json
 import tempfile
 import time
 import warnings
+from collections import Counter
 from typing import Any
 
 from ray import tune
@@ -19,6 +20,8 @@ from raywm.stored import Tree
 from raywm.tuning.searchers import make_scheduler, make_searcher
 from raywm.tuning.trainable import Context, TrialGroup
 
+DRIVER_DEATHS = 4  # in a row without progress, before a trial is given up
+
 
 class _Watcher(tune.Callback):
     """Passes results on, notes who the scheduler cut, and bounds the wait for resources."""
@@ -28,6 +31,8 @@ class _Watcher(tune.Callback):
         self._active_at, self._said = time.monotonic(), False
         self.starved = False
         self.cut: set[str] = set()
+        self._furthest: Counter[str] = Counter()
+        self._deaths: Counter[str] = Counter()
 
     def __reduce__(self) -> tuple[Any, ...]:  # Tune pickles its settings for a restore that is never used
         return tune.Callback, ()
@@ -35,6 +40,15 @@ class _Watcher(tune.Callback):
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Tree, **info: Any) -> None:
         for status in json.loads(result["statuses"]):
             self._progress.update(status)
+            if status["iteration"] > self._furthest[status["id"]]:
+                self._furthest[status["id"]], self._deaths[trial.trial_id] = status["iteration"], 0
+                trial.max_failures = -1
+
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._progress.say(f"The driver of {trial} died, and starts again from its last checkpoint.")
+        self._deaths[trial.trial_id] += 1
+        if self._deaths[trial.trial_id] >= DRIVER_DEATHS - 1:
+            trial.max_failures = 0
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         for status in json.loads(trial.last_result.get("statuses", "[]")):
@@ -47,7 +61,7 @@ class _Watcher(tune.Callback):
         if any(trial.status == "RUNNING" for trial in trials):
             self._active_at, self._said = time.monotonic(), False
         waited, limit = time.monotonic() - self._active_at, self._session.plan.first.resources.wait
-        if waited > 20 and not self._said:
+        if waited > min(20, limit / 2) and not self._said:
             self._progress.say(f"Waiting for the cluster to provide workers, for up to {limit:g} s (resources.wait).")
             self._said = True
         self.starved = waited > limit
@@ -96,7 +110,7 @@ def run_under_tune(session: Session, layout: Layout, at_once: int, progress: Pro
                 verbose=0,
                 callbacks=[watcher],
                 stop=_Stopper(session, watcher),
-                failure_config=tune.FailureConfig(max_failures=3),  # a killed driver goes on from our checkpoint
+                failure_config=tune.FailureConfig(max_failures=-1),  # the watcher sets the limit
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
@@ -106,7 +120,10 @@ def run_under_tune(session: Session, layout: Layout, at_once: int, progress: Pro
             progress.update(folder.status())
     if not run.stop_request.exists():
         wait = plan.first.resources.wait
-        starved = f"The cluster did not provide {layout.workers} workers within {wait:g} s. Lower workers, or raise resources.wait."
+        starved = (
+            f"The cluster did not provide {layout.workers} workers within {wait:g} s. See `ray status`, then resume "
+            "with fewer workers or a longer resources.wait."
+        )
         cause = starved if watcher.starved else f"The trial's driver died: {next(iter(results.errors), 'see ray.log')}"
         for folder in session.unfinished():
             if folder.status()["state"] != "failed" and progress.latest.get(folder.id, {}).get("state") != "failed":

@@ -30,13 +30,16 @@ _TUNE = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
+_dashboards: list[str | None] = []  # of the Ray that `connected` joined, for calls nested inside it
 
 
 def running_cluster() -> str | None:
     """The address of a Ray that this process is in, was pointed at, or that `ray start` left on this machine."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         return "auto"
-    if (address := os.environ.get("RAY_ADDRESS", "local")) != "local":
+    if (address := os.environ.get("RAY_ADDRESS")) == "local":
+        return None
+    if address:
         if "://" in address:
             raise InputError(f"RAY_ADDRESS is {address}. To run there, pass --address with the dashboard's URL.")
         if address != "auto" and not _listens(address):
@@ -100,12 +103,11 @@ def _ray_logs_to(log: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def connected(address: str | None, dashboard: bool, log: Path) -> Iterator[str | None]:
-    """Be in Ray for a while, with its output sent to `log`. Gives the dashboard's address."""
+    """Be in Ray for a while, with its output sent to `log`. Gives the dashboard's address. Calls may nest."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment(_TUNE | ({} if address else _EMBEDDED)))
         import ray
 
-        url = None
         if not ray.is_initialized():
             others = set(psutil.Process().children(recursive=True))
             stack.callback(_leave, others, log)
@@ -114,13 +116,22 @@ def connected(address: str | None, dashboard: bool, log: Path) -> Iterator[str |
             importing.start()
             local = {} if address else {"include_dashboard": dashboard, "_node_ip_address": "127.0.0.1"}
             with _stderr_to(log), tempfile.TemporaryFile("w") as sink, contextlib.redirect_stdout(sink):
-                url = ray.init(
-                    address or "local", log_to_driver=False, logging_level=logging.ERROR, **local
-                ).dashboard_url
-            importing.join()
+                try:
+                    context = ray.init(address or "local", log_to_driver=False, logging_level=logging.ERROR, **local)
+                except (ray.exceptions.AuthenticationError, RuntimeError, ConnectionError) as error:
+                    if not address:
+                        raise
+                    raise InputError(
+                        f"cannot join the Ray at {address}: {str(error).strip()}\nIt needs the same Ray, Python and "
+                        "token (~/.ray/auth_token) as this command. For a private Ray instead, set RAY_ADDRESS=local."
+                    ) from None
+                finally:
+                    importing.join()
+            _dashboards.append(context.dashboard_url)
+            stack.callback(_dashboards.clear)
         import_module("ray.tune")
         stack.enter_context(_ray_logs_to(log))
-        yield f"http://{url}" if url else None
+        yield next((f"http://{url}" for url in _dashboards if url), None)
 
 
 def _leave(others: set[psutil.Process], log: Path) -> None:

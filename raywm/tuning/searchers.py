@@ -1,5 +1,6 @@
 """Tune's searchers and schedulers, made to start from what a run has already recorded."""
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,9 +8,12 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from ray.tune.search import BasicVariantGenerator, Searcher
 
+from raywm.errors import InputError
 from raywm.runs.search_space import Space
 from raywm.runs.session import Session
 from raywm.stored import Tree
+
+DRAWS = 100
 
 
 def _domain(space: Space) -> Any:
@@ -34,52 +38,63 @@ class Optuna(Searcher):
 
     def __init__(self, session: Session) -> None:
         import optuna
-        from ray.tune.search.optuna import OptunaSearch
 
         super().__init__(metric="score", mode="max")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._session, self._waiting = session, recorded_configs(session)
+        self._session, self._waiting, self._spaces = session, recorded_configs(session), session.plan.spaces
         self._count = len({trial.record()["configuration"] for trial in session.run.trials})
-        self._spaces = spaces = session.plan.spaces
-        # Optuna is given the index of a choice, since a choice may be a list.
-        domains = {k: tune.choice(range(len(s.values))) if self._listed(k) else _domain(s) for k, s in spaces.items()}
         seed = (session.plan.seeds[0] + self._count) % 2**32  # or a resumed search would repeat its first draws
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(2, min(10, session.plan.count // 3)))
-        self._optuna = OptunaSearch(domains, metric="score", mode="max", sampler=sampler)
-        self._given: dict[str, Tree | None] = {}  # by Tune's id: the values, unless Optuna itself proposed them
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._asked: dict[str, Any] = {}  # Optuna's trials, by Tune's id
         busy = {config["raywm_group"] for config in self._waiting}
         for entry in session.run.ranking():
             if entry["configuration"] not in busy:
-                self._tell(entry["values"], entry["score"])
+                self._study.tell(self._ask(entry["values"])[0], entry["score"])
 
-    def _listed(self, key: str) -> bool:
-        return self._spaces[key].kind in ("grid", "choice")
+    def _ask(self, given: Tree | None = None) -> tuple[Any, Tree]:
+        """A trial of Optuna's, and its values. Optuna sees the index of a choice, since a choice may be a list."""
+        listed = {key: space.values for key, space in self._spaces.items() if space.kind in ("grid", "choice")}
+        if given:
+            self._study.enqueue_trial({k: listed[k].index(given[k]) if k in listed else given[k] for k in self._spaces})
+        trial, values = self._study.ask(), {}
+        for key, space in self._spaces.items():
+            if key in listed:
+                values[key] = space.values[trial.suggest_categorical(key, range(len(space.values)))]
+            elif space.kind == "randint":
+                values[key] = trial.suggest_int(key, *space.values)
+            else:
+                values[key] = trial.suggest_float(key, *space.values, log=space.kind == "loguniform")
+        return trial, values
 
-    def _tell(self, values: Tree, score: float) -> None:
-        point = {
-            k: space.values.index(values[k]) if self._listed(k) else values[k] for k, space in self._spaces.items()
-        }
-        self._optuna.add_evaluated_point(point, score)
+    def _draw(self) -> tuple[Any, Tree]:
+        """Values that are each allowed may not fit together, as `top` and `population`; those are drawn again."""
+        plan = self._session.plan
+        for _ in range(DRAWS):
+            trial, values = self._ask()
+            try:
+                with plan.located():
+                    plan.experiment(values, plan.seeds[0])
+            except InputError as error:
+                refusal = error
+                self._study.tell(trial, -math.inf)  # told that it failed, Optuna would propose it again
+            else:
+                return trial, values
+        raise InputError(f"{DRAWS} of Optuna's draws in a row were not valid. Narrow the spaces. The last: {refusal}")
 
     def suggest(self, trial_id: str) -> Any:
         if self._waiting:
-            self._given[trial_id] = config = self._waiting.pop(0)
+            self._asked[trial_id], _ = self._ask(config := self._waiting.pop(0))
             return config
         if self._count >= self._session.plan.count or self._session.run.stop_request.exists():
             return Searcher.FINISHED
-        point = self._optuna.suggest(trial_id)
-        values = {k: space.values[point[k]] if self._listed(k) else point[k] for k, space in self._spaces.items()}
+        self._asked[trial_id], values = self._draw()
         folders = self._session.record_configuration(self._count, values)
         self._count += 1
-        self._given[trial_id] = None
         return {"raywm_group": folders[0].record()["configuration"], **values}
 
     def on_trial_complete(self, trial_id: str, result: Tree | None = None, error: bool = False) -> None:
-        scored = result if result and "score" in result else None
-        if (values := self._given.pop(trial_id)) is None:
-            self._optuna.on_trial_complete(trial_id, scored, error=error or not scored)
-        elif scored:
-            self._tell(values, scored["score"])
+        self._study.tell(self._asked.pop(trial_id), (result or {}).get("score", -math.inf))
 
 
 def make_searcher(session: Session, at_once: int) -> tuple[Any, Tree, int]:
@@ -88,8 +103,26 @@ def make_searcher(session: Session, at_once: int) -> tuple[Any, Tree, int]:
         return tune.search.ConcurrencyLimiter(Optuna(session), at_once), {}, -1
     configs = recorded_configs(session)
     limit = at_once if session.plan.tune.concurrent and session.plan.tune.scheduler != "pbt" else 0
-    space = {key: tune.sample_from(lambda _: None) for key in configs[0]}  # each point below fills every key
-    return BasicVariantGenerator(points_to_evaluate=configs, max_concurrent=limit), space, len(configs)
+    names = tune.grid_search([config["raywm_group"] for config in configs])  # each reads its values from the run
+    return BasicVariantGenerator(max_concurrent=limit), {"raywm_group": names}, 1
+
+
+class _RecordedPBT(PopulationBasedTraining):
+    """Starts each trial from its recorded values, where Tune's would draw new ones."""
+
+    def __init__(self, configs: list[Tree], **settings: Any) -> None:
+        super().__init__(**settings)
+        self._recorded = {config["raywm_group"]: config for config in configs}
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        trial.config.update(self._recorded[trial.config["raywm_group"]])
+        super().on_trial_add(tune_controller, trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """If the last trial of a round ends or fails, Tune leaves the others waiting for it for good."""
+        live = tune_controller.get_live_trials()
+        stuck = all(trial.status == "PAUSED" for trial in live)
+        return super().choose_trial_to_run(tune_controller) or (next(iter(live), None) if stuck else None)
 
 
 def make_scheduler(session: Session) -> Any:
@@ -100,11 +133,13 @@ def make_scheduler(session: Session) -> Any:
     common = {"time_attr": "env_steps", "metric": "score", "mode": "max"}
     if plan.tune.scheduler == "pbt":
         mutations = {k: s.values if s.kind in ("grid", "choice") else _domain(s) for k, s in plan.spaces.items()}
-        return PopulationBasedTraining(
+        return _RecordedPBT(
+            recorded_configs(session),
             **common,
             perturbation_interval=interval,
             hyperparam_mutations=mutations,
             custom_explore_fn=lambda config: _within(config, plan.spaces),
+            synch=True,  # or the trial that has just had its turn would nearly always look best
             require_attrs=False,
             log_config=False,
         )

@@ -1,6 +1,7 @@
 """The Tune Trainable: one or more of our trials, on one pool of rollout actors."""
 
 import json
+import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,8 +45,13 @@ class TrialGroup(tune.Trainable):
         self._failed: dict[str, Tree] = {}
         self._builder: Any = getattr(self, "_builder", None)
         self._gauges = Gauges()
+        # Under a scheduler the same actors serve one trial after another, so they are not named after one.
+        self._name = f"{self._run.info['name']}/{f'pool-{os.getpid()}' if self._context.scheduled else self.trial_name}"
         paths = self._run.path.glob(f"trials/{self.trial_name}{'-seed*' if self._context.searching else ''}")
         self._folders = [TrialFolder(path) for path in sorted(paths)]
+
+    def __repr__(self) -> str:
+        return f"{self._name}/driver"
 
     def _open(self) -> None:
         """Done in the first step rather than in `setup`, where an error would be Tune's to report."""
@@ -57,8 +63,8 @@ class TrialGroup(tune.Trainable):
                 code.activate()
                 if self._builder is None:
                     settings = parse_experiment(folder.record()["experiment"])
-                    name, group = f"{self._run.info['name']}/{self.trial_name}", ray.util.get_current_placement_group()
-                    self._builder = make_builder(name, self._context.layout, settings, code, group)
+                    group = ray.util.get_current_placement_group()
+                    self._builder = make_builder(self._name, self._context.layout, settings, code, group)
                 self._trials[folder.id] = Trial(folder, self._builder.build)
                 self._builder.wait_until_ready()
             except Exception as error:
