@@ -1,5 +1,5 @@
 # A recurrent controller on 128×128 grey frames of a Genesis shooter, by OpenES. Needs the retro extra.
-algorithm: world - models
+algorithm: world-models
 env: {id: "retro:Airstriker-Genesis-v0", max_steps: 1200}
 stop: {env_steps: 4e5}
 frames: {size: 128, grey: true, action_repeat: 4}

@@ -1,6 +1,6 @@
 # A linear policy for Humanoid, by ARS. Not run to the end.
 algorithm: es
-env: {id: Humanoid - v5}
+env: {id: Humanoid-v5}
 stop: {reward: 6000, env_steps: 3e8}
 policy: {kind: linear, squash: clip, bias: false}
 search: {method: ars, population: 460, top: 230, sigma: 0.02, learning_rate: 0.05}

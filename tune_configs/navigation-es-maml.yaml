@@ -1,5 +1,5 @@
 # ES-MAML on a point that must reach an unseen goal. About a minute on two cores.
-algorithm: es - maml
+algorithm: es-maml
 env: {id: "raywm.worlds.navigation:Navigation", max_steps: 20, lockstep: true}
 stop: {iterations: 150}
 policy: {kind: linear, normalise: false}

@@ -1,6 +1,6 @@
 # A linear policy for Walker2d, by ARS. Not run to the end.
 algorithm: es
-env: {id: Walker2d - v5}
+env: {id: Walker2d-v5}
 stop: {reward: 4400, env_steps: 1e8}
 policy: {kind: linear, squash: clip, bias: false}
 search: {method: ars, population: 80, top: 30, sigma: 0.025, learning_rate: 0.03}
