@@ -58,7 +58,7 @@ def direction(runs: Runs, seed: int) -> dict:
 
 def hopper(runs: Runs, seed: int) -> dict:
     robust, status = runs.train("hopper-robust-es", seed)
-    plain = runs.train("hopper-robust-es", seed, "tasks=null", "objective=null", "episodes=null")[0]
+    plain = runs.train("hopper-robust-es", seed, "tasks=null", "same_episodes=null")[0]
     ours, theirs = (evaluate(replace(robust, policy=each.policy), EPISODES) for each in (robust, plain))
     scores = {
         f"{who} {key}": each[key]

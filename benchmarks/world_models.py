@@ -73,10 +73,10 @@ def memory() -> None:
         for episodes in (700, 7000):
             peak = peak_mb(str(file), f"collect.episodes={episodes}")
             print(
-                f"{21 * episodes:,} frames ({21 * episodes * 64 * 64 * 3 / 2**20:,.0f} MB raw): a peak of {peak:,.0f} MB"
+                f"{21 * episodes:,} frames ({21 * episodes * 64 * 64 * 3 / 2**20:,.0f} MB raw): peak {peak:,.0f} MB"
             )
     print(
-        f"256 members of 793,612 parameters on Airstriker: a peak of {peak_mb('airstriker-openes', *LARGE_CONTROLLER):,.0f} MB"
+        f"256 members of 793,612 parameters: a peak of {peak_mb('airstriker-openes', *LARGE_CONTROLLER):,.0f} MB"
     )
 
 

@@ -77,7 +77,7 @@ def _explain(error: ValidationError, given: Any) -> InputError:
     for part in fault["loc"]:  # pydantic's locations also name the branches of unions
         if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):
             path.append(str(part))
-            value = value[part]
+            value = value[part]  # type: ignore[index]
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         return InputError(cause.message, ".".join([*path, cause.key] if cause.key else path) or None)
@@ -85,6 +85,10 @@ def _explain(error: ValidationError, given: Any) -> InputError:
         return InputError("is required. Add it to the experiment.", ".".join([*path, str(fault["loc"][-1])]))
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return InputError(f"should be a group of settings such as {{name: value}}, not {value!r}.", ".".join(path))
-    branches = [other for other in faults if other["loc"][:-1] == fault["loc"][:-1] and other["input"] == value]
+    branches = [
+        other
+        for other in faults
+        if other["loc"][: len(path)] == fault["loc"][: len(path)] and other["input"] is fault["input"]
+    ]
     wants = dict.fromkeys(other["msg"].removeprefix("Input ").partition(", unable")[0] for other in branches or [fault])
     return InputError(f"{', or '.join(wants).replace('valid tuple', 'list')}; got {value!r}.", ".".join(path) or None)

@@ -101,7 +101,7 @@ class Actions:
         if isinstance(space, spaces.Box):
             return self.box(inside).reshape(space.shape)
         if isinstance(space, spaces.Discrete):
-            return int(space.start + inside.argmax())
+            return int(space.start) + int(inside.argmax())
         if isinstance(space, spaces.MultiBinary):
             return (inside > 0).astype(space.dtype).reshape(space.shape)
         if isinstance(space, spaces.MultiDiscrete):

@@ -5,7 +5,9 @@ tasks:
   mass: {torso: [0.5, 2.0]}
   friction: [0.7, 1.3]
   gear: [0.8, 1.2]
-stop: {env_steps: 2.5e6}
+stop: {env_steps: 1.5e6}
 policy: {kind: linear, squash: clip, bias: false}
-search: {method: ars, population: 32, top: 8, sigma: 0.03, learning_rate: 0.02}
-eval: {every: 10, episodes: 20}
+search: {method: ars, population: 32, top: 6, sigma: 0.03, learning_rate: 0.02}
+# ARS picks its top pairs by return, which it can only compare within one task.
+same_episodes: true
+eval: {every: 10, episodes: 16}

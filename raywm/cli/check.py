@@ -20,7 +20,7 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
         "time limit": f"{described.world.max_steps:,} steps" if described.world.max_steps else "none",
         "policy": f"{sizing.parameters:,} parameters",
         "trials": f"{plan.count * len(plan.seeds):,}, each with work for up to {sizing.jobs:,} workers",
-        "random play": f"a return of {found.random_return:.1f}, at {found.steps_per_second:,.0f} steps a second on one core",
+        "random play": f"scores {found.random_return:.1f}, at {found.steps_per_second:,.0f} steps a second a core",
         "memory": f"about {sizing.memory / 2**20:,.0f} MB of state and buffers for each trial",
         "time": "not known from this stop"
         if found.seconds is None

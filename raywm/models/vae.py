@@ -1,5 +1,7 @@
 """V: a convolutional VAE for square frames of any size. At 64 pixels and width 32 it is the paper's."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -26,12 +28,12 @@ class VAE(nn.Module):
             widths.append(width * min(8, 2 ** (len(widths) - 1)))
             side = (side - 4) // 2 + 1
         self.encoder = nn.Sequential()
-        for inputs, outputs in zip(widths, widths[1:], strict=False):
+        for inputs, outputs in pairwise(widths):
             self.encoder.extend([nn.Conv2d(inputs, outputs, 4, 2), nn.ReLU(inplace=True)])
         self.posterior = nn.Linear(widths[-1] * side**2, 2 * latent)
 
         self.decoder, side = nn.Sequential(), size
-        for outputs, inputs in zip(widths[:-2], widths[1:-1], strict=True):  # built from the frame inward
+        for outputs, inputs in pairwise(widths[:-1]):  # built from the frame inward
             self.decoder.insert(
                 0, nn.ConvTranspose2d(inputs, outputs, 5, 2) if side % 2 else _Upsample(inputs, outputs)
             )

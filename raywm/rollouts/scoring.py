@@ -59,7 +59,9 @@ class ScoreJob:
             returns, lengths = block.adapt_and_play(arena.adaptation, members, self.seeds)
         else:
             returns, lengths = block.play(members, self.seeds, self.seeds)
-        return Scores(returns, lengths, block.steps, block.statistics and block.statistics.total(), block.episodes)
+        return Scores(
+            returns, lengths, block.steps, block.statistics.total() if block.statistics else None, block.episodes
+        )
 
 
 class _Block:
@@ -72,7 +74,7 @@ class _Block:
     def play(self, members: np.ndarray, seeds: np.ndarray, tasks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         arena = self.arena
         returns, lengths = np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64)
-        for part in _tiles(*seeds.shape, arena.world.width):
+        for part in _tiles(len(seeds), seeds.shape[1], arena.world.width):
             flat = seeds[part].reshape(-1)
             agent: Agent = Team(arena.network, arena.normaliser, members[part[0]], seeds[part].shape[1])
             if arena.exploration:
@@ -126,7 +128,7 @@ def count_blocks(arena: Arena, members: int, episodes: int, wanted: int | None =
 def score(pool: Pool, arena: Arena, population: Population, seeds: np.ndarray, block: int | None = None) -> Scores:
     """Play member i on the episodes `seeds[i]`."""
     shared = pool.share((arena, population))
-    tiles = list(_tiles(*seeds.shape, block_rows(arena, len(seeds), seeds.shape[1], block)))
+    tiles = list(_tiles(len(seeds), seeds.shape[1], block_rows(arena, len(seeds), seeds.shape[1], block)))
     total = Scores(np.zeros(seeds.shape), np.zeros(seeds.shape, np.int64))
     jobs = (ScoreJob(shared, tile[0].start, seeds[tile]) for tile in tiles)
     for tile, part in zip(tiles, pool.map(jobs), strict=True):

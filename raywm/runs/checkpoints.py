@@ -31,8 +31,11 @@ class Checkpoints:
         kept = [each for each in self.paths() if each <= path][: self._keep]
         used: set[str] = set()
         for each in self.paths():
+            if each not in kept:
+                each.unlink()
+                continue
             try:
-                tree = stored.unpack("checkpoint", each.read_bytes(), each) if each in kept else each.unlink()
+                tree = stored.unpack("checkpoint", each.read_bytes(), each)
             except InputError:
                 continue
             stored.map_leaves(tree, lambda _, leaf: used.update(leaf["$chunks"] if _is_chunked(leaf) else ()))
@@ -43,7 +46,7 @@ class Checkpoints:
 
     def read_newest(self) -> tuple[Tree, list[str]]:
         """The newest whole checkpoint, and what was wrong with each newer one."""
-        faults = []
+        faults: list[str] = []
         for path in self.paths():
             try:
                 return stored.map_leaves(stored.unpack("checkpoint", path.read_bytes(), path), self._join), faults

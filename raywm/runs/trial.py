@@ -64,7 +64,7 @@ class Trial:
             self._resources.enter_context(locks.acquire(folder.lock, patience=30))
             self.settings = parse_experiment(folder.record()["experiment"])
             before = folder.status()
-            self.status = before | FRESH | {"state": "running", "notes": [], "error": None}
+            self.status: Tree = before | FRESH | {"state": "running", "notes": [], "error": None}
             self._checkpoints = Checkpoints(folder.path / "checkpoints", self.settings.checkpoint.keep)
             self._best: bytes | None = None
             self.adopted: str | None = None

@@ -25,6 +25,7 @@ class CMA(Search):
         super().__init__(settings, mean, seed)
         with warnings.catch_warnings(action="ignore"):
             import cma
+        self._rng = seeds.rng(seed, seeds.Purpose.NOISE)
         options = {
             "popsize": settings.population,
             "CMA_diagonal": settings.diagonal,
@@ -37,7 +38,6 @@ class CMA(Search):
             "verbose": -9,
             "verb_log": 0,
         }
-        self._rng = seeds.rng(seed, seeds.Purpose.NOISE)
         self._strategy = cma.CMAEvolutionStrategy(self.mean.astype(np.float64), settings.sigma, options)
         self._strategy.adapt_sigma.initialize(self._strategy)
         self._strategy.timer = cma.utilities.utils.ElapsedWCTime()  # pycma makes it only in its first generation

@@ -1,6 +1,6 @@
 """Searches that estimate a gradient from mirrored pairs: OpenES, NES, ARS and PGPE."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from raywm.stored import Tree
 
 
 class GradientSearch(Search):
-    learned: Any = ("optimiser",)
+    learned: ClassVar[tuple[str, ...]] = ("optimiser",)
 
     def __init__(self, settings: Any, mean: np.ndarray, seed: int) -> None:
         super().__init__(settings, mean, seed)

@@ -1,6 +1,6 @@
 """The tuned path: a block of MuJoCo episodes stepped by one call."""
 
-from typing import Any
+from typing import Any, cast
 
 import mujoco
 import numpy as np
@@ -17,7 +17,7 @@ from raywm.worlds.tasks import goal_gain, task_vector
 class MujocoWorld:
     def __init__(self, source: Instances, rules: Rules, tasks: TaskSettings | None) -> None:
         self._source, self._rules, self._tasks = source, rules, tasks
-        self._family: Any = source.take(1)[0]
+        self._family = cast(Any, source.take(1)[0])
         self._env = env = self._family.unwrapped
         self._limit = self._family.spec.max_episode_steps
         self._actions = Actions(env.action_space)

@@ -1,7 +1,7 @@
 """Families of tasks: from the environment's `sample_task`, or from ranges of MuJoCo fields and goals."""
 
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -80,7 +80,7 @@ class Tasks(gym.Wrapper):
     def __init__(self, env: gym.Env, settings: TaskSettings) -> None:
         super().__init__(env)
         self._oracle, self._task = settings.oracle, None
-        self._sim: Any = env.unwrapped
+        self._sim = cast(Any, env.unwrapped)
         self.ranges: Ranges | None = None
         if settings.ranges():
             if not hasattr(getattr(self._sim, "model", None), "body_mass"):

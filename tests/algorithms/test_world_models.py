@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import numpy as np
@@ -141,7 +142,7 @@ def test_z_alone_needs_no_m_and_rendered_frames_serve_as_observations(launch):
     ],
 )
 def test_bad_input_is_refused(dreamer, launch, changes, message):
-    document = Document(reusing(dreamer))
+    document = Document(copy.deepcopy(reusing(dreamer)))
     for key, value in changes.items():
         document.set(key, value, "")
     with pytest.raises(raywm.InputError, match=message):

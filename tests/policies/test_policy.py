@@ -55,7 +55,7 @@ def test_a_bad_file_gets_a_message(saved, harm, message):
 
 
 def test_code_that_a_policy_file_names_is_never_imported(saved, write):
-    with pytest.raises(raywm.InputError, match="imports no code.*--env"):
+    with pytest.raises(raywm.InputError, match=r"imports no code.*--env"):
         open_subject(str(saved))
     assert open_subject(str(saved), experiment=str(write(toy()))).env.id == "toys.py:Reach"
 

@@ -68,7 +68,7 @@ def test_a_full_disk_fails_the_run_and_loses_nothing(launch, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, *given, **options)
 
-    with monkeypatch.context() as patch, pytest.raises(raywm.RunError, match="No space left.*checkpoint is kept"):
+    with monkeypatch.context() as patch, pytest.raises(raywm.RunError, match=r"No space left.*checkpoint is kept"):
         patch.setattr(stored, "write_atomic", full)
         raywm.resume(run.path, EIGHT)
     assert "iteration 5" in raywm.resume(run.path).status()["trials"][0]["notes"][0]

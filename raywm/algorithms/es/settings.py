@@ -1,9 +1,9 @@
 """Settings of `algorithm: es`, and the part of them that other evolving algorithms share."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.experiment import Experiment, Sizing
@@ -104,9 +104,7 @@ class Evolving(Experiment):
 
 
 class ESExperiment(Evolving):
-    tasks: Annotated[
-        TaskSettings | None, BeforeValidator(lambda t: {True: {}, False: None}[t] if isinstance(t, bool) else t)
-    ] = None
+    tasks: TaskSettings | None = None
     """Train over a family of tasks: ranges for MuJoCo, or `{}` for the environment's own `sample_task`."""
     objective: Literal["mean", "cvar"] = "mean"
     """What a member's episodes come to: their mean, or the mean of their worst `tail`."""

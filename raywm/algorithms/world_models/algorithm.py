@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +41,9 @@ class WorldModels(Algorithm):
         super().__init__(settings, host)
         assert self.described.world.frames
         self.frames, self.actions, how = self.described.world.frames, self.described.actions, settings.world_model
-        sizes = Sizes(*self.frames.shape[1:], how.width, how.latent, self.actions.size, how.hidden, how.mixtures)
+        sizes = Sizes(
+            self.frames.size, self.frames.shape[2], how.width, how.latent, self.actions.size, how.hidden, how.mixtures
+        )
         seed = seeds.derive(settings.seed, Purpose.INIT, 1)
         self.model = WorldModel(sizes, host.device, resolve_precision(how.precision, host.device), seed)
         self.fitter, self.network = Fitter(self.model, how), settings.network(self.described)
@@ -65,7 +68,12 @@ class WorldModels(Algorithm):
             self.stage = "train V"
 
     def step(self) -> Tree:
-        stages = {"collect": self._collect, "train V": self._train_v, "encode": self._encode, "train M": self._train_m}
+        stages: dict[str, Callable[[], tuple[int | None, Tree]]] = {
+            "collect": self._collect,
+            "train V": self._train_v,
+            "encode": self._encode,
+            "train M": self._train_m,
+        }
         if not (self.settings.imagines or self.settings.features != ("z",)):
             del stages["encode"], stages["train M"]  # nothing reads M
         elif not self.settings.world_model.memory.batches:
@@ -100,7 +108,7 @@ class WorldModels(Algorithm):
             )
             for first in firsts
         )
-        steps, size, returns = 0, 0, []
+        steps, size, returns = 0, 0, list[float]()
         for first, (shard, taken, earned) in zip(firsts, self.pool.map(jobs), strict=True):
             self.host.store.put(name := f"episodes-{self.round:03}-{first:08}.parquet", shard)
             self._add_shard(name, len(earned))

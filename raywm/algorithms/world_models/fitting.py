@@ -1,5 +1,6 @@
 """Training V and M, a slice of batches at a time, and measuring them on held-out episodes."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -137,7 +138,7 @@ def _cut(episode: Episode, longest: int) -> list[Episode]:
             episode.rewards[a:b],
             episode.terminated and b == length,
         )
-        for a, b in zip(edges, edges[1:], strict=False)
+        for a, b in itertools.pairwise(edges)
     ]
 
 
