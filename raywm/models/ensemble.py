@@ -18,7 +18,8 @@ from raywm.stored import Tree
 BOUND_PENALTY = 0.01
 GAIN = 0.01  # of the holdout error, below which a network has not improved
 RARE = -4.0  # the termination logit at the start
-ROUND = 100  # batches between looks at the holdout, when an epoch is longer
+ROUND = 100  # batches between looks at the holdout
+FLOOR = 1e-4  # of an output's error, so that a constant output does not decide the geometric mean
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Ensemble:
         bootstrap = rng.choice(train, (members, len(train)))
         best, kept, done, stale = np.full(members, np.inf), networks.parameters.clone(), 0, 0
         while done < batches and stale < patience:
-            count = min(-(-len(train) // batch_size), ROUND, batches - done)
+            count = min(ROUND, batches - done)
             picks = np.take_along_axis(bootstrap, rng.integers(len(train), size=(members, count * batch_size)), 1)
             for batch in zip(
                 *(each[torch.tensor(picks, device=device)].split(batch_size, 1) for each in data), strict=True
@@ -120,8 +121,10 @@ class Ensemble:
         return tree | scales | {"bounds": self.bounds.cpu().numpy().copy()}, metrics
 
     def _errors(self, inputs: Tensor, targets: Tensor) -> np.ndarray:  # [E]
+        """The geometric mean over outputs of their MSE. One hard output would swamp a plain mean, and end the fit."""
         means = [self.networks.member(index, inputs) for index in range(len(self.networks.parameters))]
-        return (torch.stack(means)[..., : targets.shape[1]] - targets).square().mean((1, 2)).cpu().numpy()
+        errors = (torch.stack(means)[..., : targets.shape[1]] - targets).square().mean(1)
+        return (errors + FLOOR).log().mean(1).exp().cpu().numpy()
 
     def state(self) -> Tree:
         bounds = self.bounds.cpu().numpy().copy()

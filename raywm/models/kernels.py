@@ -28,7 +28,7 @@ def dense(x: Tensor, weights: Tensor, bias: Tensor, activation: Activation | Non
         scalars = [LEAK] if activation == "leaky_relu" else []
         return torch.ops.mkldnn._linear_pointwise(x, weights.T, bias, activation or "none", scalars, "")
     y = torch.addmm(bias, x, weights) if weights.ndim == 2 else torch.baddbmm(bias, x, weights)
-    return ACTIVATIONS[activation](y) if activation else y  # type: ignore[operator]
+    return ACTIVATIONS[activation](y) if activation else y
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:

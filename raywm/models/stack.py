@@ -134,7 +134,7 @@ class Stack:
             activation = self.activation if index < len(layers) else None
             if saved is not None and activation == "swish":
                 kept = dense(given, weights, bias)
-                x = ACTIVATIONS[activation](kept)  # type: ignore[operator]
+                x = ACTIVATIONS[activation](kept)
             else:
                 kept = x = dense(given, weights, bias, activation)
             if saved is not None:

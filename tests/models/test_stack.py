@@ -92,8 +92,14 @@ def test_a_fit_learns_means_spreads_and_endings_within_its_cap():
     assert ended.all() and usable.all()
 
 
+def test_an_output_that_is_pure_noise_does_not_hide_progress_on_the_others():
+    _, metrics = ensemble((3, 16, 4), 3e-3).fit(examples(np.array([0, 100])), 2, 400, 32, 1, np.random.default_rng(0))
+    assert metrics["model_batches"] == 400
+    assert metrics["model_holdout_mse"] < 0.1
+
+
 def test_a_fit_stops_when_it_gains_nothing_and_fails_when_it_diverges():
-    _, metrics = ensemble((3, 8, 4), 1e-9).fit(examples(1), 2, 10_000, 200, 5, np.random.default_rng(0))
-    assert metrics["model_batches"] == 6 * 4
+    _, metrics = ensemble((3, 8, 4), 1e-9).fit(examples(1), 2, 10_000, 8, 5, np.random.default_rng(0))
+    assert metrics["model_batches"] == 6 * 100
     with pytest.raises(RunError, match=r"dynamics\.lr"):
         ensemble((3, 8, 4), 1e30).fit(examples(1), 2, 100, 200, 5, np.random.default_rng(0))

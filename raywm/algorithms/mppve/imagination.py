@@ -94,12 +94,12 @@ class Imagination:
         return kept, dropped
 
     def _jobs(self, pool: Pool, real: Replay, recipe: Tree) -> Iterator[ImagineJob]:
-        tree = recipe["model"]
+        tree, (oldest, end) = recipe["model"], recipe["span"]
         model = ModelRef(version_of(tree), pool.share(tree), recipe["precision"])
         scene = pool.share(Scene(*self._fixed, recipe["actor"], len(tree["parameters"]), recipe["length"]))
         for first in range(0, self._starts, BLOCK):
             rng = seeds.rng(recipe["seed"], seeds.Purpose.IMAGINE, recipe["number"], first)
-            starts = real.at(rng.integers(*recipe["span"], size=min(BLOCK, self._starts - first)))
+            starts = real.at(rng.integers(oldest, end, size=min(BLOCK, self._starts - first)))
             yield ImagineJob(scene, model, starts, int(rng.integers(2**63)))
 
     def sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -36,7 +36,7 @@ class DynamicsSettings(Settings):
     batches: PositiveInt = 300
     """The most updates in each later fit."""
     patience: PositiveInt = 5
-    """A fit ends after this many epochs, of at most 100 updates, in which no network gained 1%."""
+    """A fit ends after this many rounds of 100 updates in which no network gained 1%."""
     holdout: PositiveInt = 5000
     """The most transitions held out, and never more than a fifth. None of them has ever been trained on."""
     termination: Literal["auto", "learned"] = "auto"
