@@ -1,4 +1,4 @@
-# MPPVE on Ant, from positions and velocities only, with the authors' settings. Hours on a CPU.
+# MPPVE on Ant, from positions and velocities only, with the authors' settings. Not run to the end.
 algorithm: mppve
 env:
   id: Ant-v5

@@ -1,4 +1,4 @@
-# A Tune search over CEM-RL's update style and learning rate on Pendulum. A minute or two on two cores.
+# A Tune search over CEM-RL's update style and learning rate on Pendulum.
 algorithm: cem-rl
 env: {id: Pendulum-v1}
 stop: {env_steps: 8000}

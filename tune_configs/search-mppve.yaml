@@ -1,4 +1,4 @@
-# A Tune search over MPPVE's plan length on the inverted pendulum, with small networks. Several minutes on two cores.
+# A Tune search over MPPVE's plan length on the inverted pendulum, with small networks.
 algorithm: mppve
 env: {id: InvertedPendulum-v5}
 stop: {env_steps: 3000}
