@@ -29,9 +29,11 @@ class Runs:
 
 def navigation(runs: Runs, seed: int) -> dict:
     maml, status = runs.train("navigation-es-maml", seed)
-    as_es = ("algorithm=es", "adapt=null", "block=null", "episodes=4", "stop.iterations=100")
+    as_es = ("algorithm=es", "adapt=null", "block=null", "episodes=4", "stop.iterations=60")
     robust = runs.train("navigation-es-maml", seed, *as_es, "tasks={}")[0]
-    oracle = evaluate(runs.train("navigation-es-maml", seed, *as_es, "tasks.oracle=true")[0], EPISODES)["mean"]
+    oracle = evaluate(
+        runs.train("navigation-es-maml", seed, *as_es, "tasks.oracle=true", "stop.iterations=100")[0], EPISODES
+    )["mean"]
     result = evaluate(maml, EPISODES)
     before, after = result["mean_before_adaptation"], result["mean"]
     from_robust = evaluate(replace(robust, policy=replace(robust.policy, adaptation=maml.policy.adaptation)), EPISODES)

@@ -16,16 +16,16 @@ Query = Callable[[np.ndarray, int], np.ndarray]
 
 
 class AdaptSettings(Settings):
-    method: Literal["gradient", "hill-climb"] = "gradient"
+    method: Literal["gradient", "hill-climb"] = "hill-climb"
     """Step along the ES gradient of the task, or move to the best query."""
-    queries: int = Field(20, ge=2, le=10_000)
+    queries: int = Field(10, ge=2, le=10_000)
     """Episodes played at each inner step."""
-    steps: int = Field(1, ge=1, le=1000)
+    steps: int = Field(3, ge=1, le=1000)
     """Inner steps."""
     sigma: PositiveFloat = 0.1
     """Standard deviation of the queries' noise."""
     learning_rate: PositiveFloat = 0.05
-    """Step size along the gradient of standardised returns."""
+    """For `gradient`: the step size along the gradient of standardised returns."""
 
     @model_validator(mode="after")
     def _whole_pairs(self) -> Self:

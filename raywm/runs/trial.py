@@ -123,6 +123,9 @@ class Trial:
             with contextlib.suppress(OSError):
                 self._resources.close()
             self.status = record_failure(self.folder, error) | {"notes": self.status["notes"]}
+        except KeyboardInterrupt:  # in mid-iteration, so there is nothing whole to save
+            self._resources.close()
+            raise
         return validated
 
     def _finish_iteration(self, metrics: Tree, began: float) -> bool:

@@ -31,7 +31,7 @@ def maml(**changes):
 
 def test_the_inner_gradient_is_the_worked_one():
     seen = []
-    settings = AdaptSettings(queries=4, sigma=0.5, learning_rate=0.1)
+    settings = AdaptSettings(method="gradient", steps=1, queries=4, sigma=0.5, learning_rate=0.1)
     query = lambda candidates, step: seen.append(candidates) or np.array([[1.0, 3, 7, 5]] * 2)  # noqa: E731
     adapted = adapt(settings, np.float32([[0, 0], [1, 1]]), np.array([8, 8]), query)
     noise = seen[0][0] / 0.5
@@ -48,7 +48,7 @@ def test_hill_climbing_never_moves_downhill():
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"policy": {"kind": "rnn", "hidden": [4]}}, {"adapt": {"method": "hill-climb", "steps": 3}}]
+    "changes", [{}, {"policy": {"kind": "rnn", "hidden": [4]}}, {"adapt": {"method": "gradient", "steps": 1, "queries": 20}}]
 )
 def test_adaptation_finds_an_unseen_goal(launch, changes):
     result = held_out(launch(maml(policy=None) | changes), 12)
