@@ -65,7 +65,7 @@ head_setup_commands: []
 # The dashboard stays on the head's loopback; `--cluster` and `ray dashboard` reach it through SSH.
 head_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --metrics-export-port=8080 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - ulimit -n 65536; RAY_enable_autoscaler_v2=0 RAY_process_group_cleanup_enabled=1 ray start --head --port=6379 --metrics-export-port=8080 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080
+  - ulimit -n 65536; RAY_process_group_cleanup_enabled=1 ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

@@ -33,7 +33,7 @@ setup_commands:
 # With Ray's newer autoscaler, the workers of a `local` provider never join.
 head_start_ray_commands:
   - ray stop
-  - RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --metrics-export-port=8080 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - RAY_enable_autoscaler_v2=0 RAY_process_group_cleanup_enabled=1 ray start --head --port=6379 --metrics-export-port=8080 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080
+  - RAY_process_group_cleanup_enabled=1 ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

@@ -8,7 +8,7 @@ from raywm.actors.placement import Capacity
 from raywm.runs.plan import load_plan
 from raywm.tuning.capacity import most_capacity, share
 from tests.helpers import TESTS, toy
-from tests.tuning.watching import Listener, until
+from tests.tuning.watching import Listener
 
 CLOUD, OWN = TESTS.parent / "cluster.yaml", TESTS.parent / "docs" / "own-machines.yaml"
 
@@ -55,19 +55,14 @@ def test_the_wait_for_an_autoscaler_is_shown_and_bounded(shared_ray, write, tmp_
     assert any("Waiting" in line for line in listener.said)
 
 
-def test_auto_shares_the_free_cpus_among_trials(shared_ray):
+def test_auto_shares_the_free_cpus_among_trials(monkeypatch):
     settings, capacity = load_plan("swimmer-es").first, Capacity(4, 0, 0)
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 4})
 
-    def shares(trials, jobs=100):
+    def shares(trials, jobs=100, free=4):
+        monkeypatch.setattr("ray.available_resources", lambda: {"CPU": free})
         layout, at_once = share(settings, jobs, capacity, trials)
         return layout.workers, at_once
 
-    until(lambda: shared_ray.available_resources().get("CPU") == 4)
     assert [shares(1), shares(2), shares(9), shares(1, jobs=3)] == [(4, 1), (2, 2), (1, 4), (3, 1)]
-    other_run = shared_ray.util.placement_group([{"CPU": 1}])
-    try:
-        until(lambda: shared_ray.available_resources().get("CPU") == 3)
-        assert shares(1) == (3, 1)
-    finally:
-        shared_ray.util.remove_placement_group(other_run)
-    until(lambda: shared_ray.available_resources().get("CPU") == 4)
+    assert [shares(1, free=3), shares(1, free=0)] == [(3, 1), (4, 1)]  # with none free, it waits for all

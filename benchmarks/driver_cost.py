@@ -1,0 +1,122 @@
+"""What a generation costs the driver, for up to 10,000 members on 1,000 workers whose jobs sleep.
+
+The search, the scoring and the pool are the real ones. One asyncio actor stands in for all the workers: each job
+crosses Ray to it, sleeps for as long as its episodes take on this machine, and returns a result of the real size.
+"""
+
+import asyncio
+import math
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+
+from raywm.actors.placement import Layout
+from raywm.actors.pool import RayPool, _Worker
+from raywm.actors.worker import Reply
+from raywm.algorithms.base import Host
+from raywm.algorithms.experiment import Experiment
+from raywm.algorithms.registry import parse_experiment
+from raywm.data.store import Store
+from raywm.rollouts.pool import LocalPool, one_thread
+from raywm.rollouts.scoring import Scores, score
+from raywm.tuning import runtime
+from raywm.worlds.code import Code
+
+CORES, GENERATIONS, EPISODE_STEPS = 1000, 3, 1000
+# Environment, members, episodes for each.
+CASES = [
+    ("HalfCheetah-v5", 10_000, 1),
+    ("Humanoid-v5", 100, 1),
+    ("Humanoid-v5", 1000, 1),
+    ("Humanoid-v5", 10_000, 1),
+    ("Humanoid-v5", 10_000, 3),
+]
+
+
+@ray.remote(num_cpus=0, max_concurrency=2 * CORES)
+class Sleeper:
+    def __init__(self, episode_seconds: float, sample: Scores) -> None:
+        self._seconds, self._sample, self._rng = episode_seconds, sample, np.random.default_rng(0)
+
+    async def ready(self) -> None:
+        pass
+
+    async def run(self, job: Any) -> Reply:
+        await asyncio.sleep(seconds := self._seconds * job.seeds.size)
+        shape = job.seeds.shape
+        scores = replace(self._sample, returns=self._rng.normal(size=shape), lengths=np.full(shape, EPISODE_STEPS))
+        return Reply(scores, None, None, seconds, 0.0)
+
+
+class SleepingPool(RayPool):
+    """Notes the processor time of the thread that hands out jobs and merges their results."""
+
+    def __init__(self, sleeper: Any, workers: int, settings: Experiment) -> None:
+        self._sleeper, self.dispatch_seconds = sleeper, 0.0
+        super().__init__("sleeping", Layout(workers), settings.resources, Code())
+
+    def _start(self, bundle: int, failed_starts: int = 0) -> None:
+        self._workers[bundle] = worker = _Worker(bundle, self._sleeper)
+        self._flying[self._sleeper.ready.remote()] = worker, None
+
+    def map(self, jobs: Any) -> Any:
+        began = time.thread_time()
+        yield from super().map(jobs)
+        self.dispatch_seconds = time.thread_time() - began
+
+
+def experiment(env: str, members: int, episodes: int, block: int) -> Experiment:
+    given = {"algorithm": "es", "env": env, "stop": {"iterations": 1}, "policy": {"kind": "linear"}}
+    return parse_experiment(given | {"search": {"population": members}, "episodes": episodes, "block": block})
+
+
+def time_an_episode(env: str, store: Store) -> tuple[float, Scores]:
+    """Processor seconds of a full-length episode, from the rate of a real block, and that block's result."""
+    algorithm: Any = experiment(env, 16, 1, 16).build(Host(LocalPool(), store))
+    arena = replace(algorithm.arena, normaliser=algorithm.evolution.normaliser, gather_statistics=True)
+    population, seeds = algorithm.evolution.search.ask(), np.arange(16)[:, None]
+    for _ in range(2):  # the first builds the simulator
+        began = time.process_time()
+        played = score(algorithm.pool, arena, population, seeds, 16)
+    return (time.process_time() - began) / played.steps * EPISODE_STEPS, played
+
+
+def measure(env: str, members: int, episodes: int, store: Store) -> str:
+    episode_seconds, sample = time_an_episode(env, store)
+    workers = min(CORES, members)
+    settings = experiment(env, members, episodes, block := math.ceil(members / workers) * episodes)
+    pool = SleepingPool(sleeper := Sleeper.remote(episode_seconds, sample), workers, settings)
+    pool.wait_until_ready()
+    algorithm, rows = settings.build(Host(pool, store)), []
+    for _ in range(GENERATIONS):
+        wall, thread = time.monotonic(), time.thread_time()
+        with one_thread():
+            algorithm.step()
+        rows.append((time.monotonic() - wall, time.thread_time() - thread, pool.dispatch_seconds))
+    ray.kill(sleeper)
+    wall, driver, dispatch = (statistics.median(column) for column in zip(*rows, strict=True))
+    job = episode_seconds * block
+    return (
+        f"| {env} | {members:,} × {episodes} | {workers:,} | {job:.2f} s | {driver - dispatch:.3f} s | "
+        f"{dispatch / workers * 1e3:.2f} ms | {job / (job + driver):.0%} | {job / wall:.0%} |"
+    )
+
+
+def main() -> None:
+    print(
+        "| Environment | Members × episodes | Workers | A job | Ask and tell | For each job | Projected | Simulated |"
+    )
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as scratch, runtime.connected(None, False, Path(scratch, "ray.log")):
+        for case in CASES:
+            print(measure(*case, Store(Path(scratch))), flush=True)
+
+
+if __name__ == "__main__":
+    main()
