@@ -6,13 +6,13 @@ import sys
 import typer
 
 from raywm import __version__
-from raywm.cli import check, eval, export, launch, list, resume, status, stop
+from raywm.cli import check, eval, export, launch, list, logs, plot, pull, report, resume, schema, status, stop, video
 from raywm.errors import InputError, RunError
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for module in (list, check, launch, resume, status, stop, eval, export):
+for module in (list, check, launch, resume, status, logs, stop, pull, eval, export, video, plot, report, schema):
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(module.command)
 
 

@@ -10,6 +10,8 @@ from raywm.runs.run import TrialFolder
 from tests.helpers import last, toy
 from tests.tuning.watching import until
 
+pytestmark = pytest.mark.cluster  # too slow for `make test`: every kill restarts a process
+
 
 def test_twenty_random_kills_change_nothing(shared_ray, write, tmp_path):
     gate, out, rng = tmp_path / "gate", tmp_path / "run", random.Random(0)
