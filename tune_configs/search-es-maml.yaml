@@ -1,4 +1,4 @@
-# A search by PBT over the inner and outer step sizes of ES-MAML, on point navigation.
+# A search by PBT over the outer step size and the inner noise of ES-MAML, on point navigation.
 algorithm: es-maml
 env: {id: "raywm.worlds.navigation:Navigation", max_steps: 20, lockstep: true}
 stop: {iterations: 60}
