@@ -24,6 +24,7 @@ lint: .venv/all
 bench: .venv/all
 	$(BIN)/python -m benchmarks.es_speed
 	$(BIN)/python -m benchmarks.overheads
+	$(BIN)/python -m benchmarks.scores swimmer-es
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

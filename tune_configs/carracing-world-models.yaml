@@ -1,4 +1,4 @@
-# World Models on CarRacing, sized for two cores. Needs the box2d extra; envpool makes it ten times as fast.
+# World Models on CarRacing, sized for two cores. Extras: box2d, and envpool for speed. Not run to the end.
 algorithm: world-models
 env: {id: CarRacing-v3}
 stop: {minutes: 58}

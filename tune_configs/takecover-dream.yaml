@@ -1,4 +1,4 @@
-# World Models on ViZDoom's TakeCover, with the controller trained only in the dream. Needs the doom extra.
+# World Models on ViZDoom's TakeCover, with a controller trained in the dream. Extra: doom. Not run to the end.
 algorithm: world-models
 env: {id: VizdoomTakeCover-v1, max_steps: 2100}
 stop: {minutes: 58}
