@@ -72,12 +72,8 @@ def memory() -> None:
         (file := Path(scratch, "frames.yaml")).write_text(FRAMES)
         for episodes in (700, 7000):
             peak = peak_mb(str(file), f"collect.episodes={episodes}")
-            print(
-                f"{21 * episodes:,} frames ({21 * episodes * 64 * 64 * 3 / 2**20:,.0f} MB raw): peak {peak:,.0f} MB"
-            )
-    print(
-        f"256 members of 793,612 parameters: a peak of {peak_mb('airstriker-openes', *LARGE_CONTROLLER):,.0f} MB"
-    )
+            print(f"{21 * episodes:,} frames ({21 * episodes * 64 * 64 * 3 / 2**20:,.0f} MB raw): peak {peak:,.0f} MB")
+    print(f"256 members of 793,612 parameters: a peak of {peak_mb('airstriker-openes', *LARGE_CONTROLLER):,.0f} MB")
 
 
 if __name__ == "__main__":

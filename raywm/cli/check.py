@@ -21,7 +21,7 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
         "policy": f"{sizing.parameters:,} parameters",
         "trials": f"{plan.count * len(plan.seeds):,}, each with work for up to {sizing.jobs:,} workers",
         "random play": f"scores {found.random_return:.1f}, at {found.steps_per_second:,.0f} steps a second a core",
-        "memory": f"about {sizing.memory / 2**20:,.0f} MB of state and buffers for each trial",
+        "memory": f"about {max(1, sizing.memory >> 20):,} MB of state and buffers a trial, beside 250 MB a process",
         "time": "not known from this stop"
         if found.seconds is None
         else f"about {clock(found.seconds)} on this machine",

@@ -20,6 +20,7 @@ _EMBEDDED = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this binds Ray to loopback on every system
     "RAY_process_group_cleanup_enabled": "1",  # children of a killed worker go with it
+    "RAY_worker_niceness": "0",  # at Ray's default, any other busy process all but stops the rollouts
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }

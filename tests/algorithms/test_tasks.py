@@ -48,7 +48,8 @@ def test_hill_climbing_never_moves_downhill():
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"policy": {"kind": "rnn", "hidden": [4]}}, {"adapt": {"method": "gradient", "steps": 1, "queries": 20}}]
+    "changes",
+    [{}, {"policy": {"kind": "rnn", "hidden": [4]}}, {"adapt": {"method": "gradient", "steps": 1, "queries": 20}}],
 )
 def test_adaptation_finds_an_unseen_goal(launch, changes):
     result = held_out(launch(maml(policy=None) | changes), 12)
