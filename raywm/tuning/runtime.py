@@ -21,6 +21,9 @@ _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this binds Ray to loopback on every system
     "RAY_process_group_cleanup_enabled": "1",  # children of a killed worker go with it
     "RAY_worker_niceness": "0",  # at Ray's default, any other busy process all but stops the rollouts
+    # Ray would start a worker for each core and wait for them all. Tune's actors have a runtime_env, and use none.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }

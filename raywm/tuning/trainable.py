@@ -76,7 +76,8 @@ class TrialGroup(tune.Trainable):
         if running := [trial for trial in self._trials.values() if trial.running]:
             # Seeds take turns, the one that is behind first, and are scored together when level.
             trial = min(running, key=lambda trial: trial.status["iteration"])
-            validated = trial.advance(SLICE, self._run.stop_request, scheduled)
+            seconds = SLICE if trial.latest else 0  # the first iteration is shown at once
+            validated = trial.advance(seconds, self._run.stop_request, scheduled)
             self._gauges.update(self._run.info["name"], trial.status, trial.latest)
         statuses = [self._status(folder) for folder in self._folders]
         going = [status for status in statuses if status["state"] == "running"]
