@@ -12,7 +12,6 @@ from typing import Any
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.errors import InputError, RunError
 from raywm.runs.copies import is_uri
-from raywm.runs.local import run_locally
 from raywm.runs.plan import Overrides, Plan, Source, load_plan
 from raywm.runs.progress import Progress
 from raywm.runs.run import Run, open_run
@@ -81,6 +80,8 @@ def _check(plan: Plan, progress: Progress, stack: contextlib.ExitStack, resuming
         with plan.located():
             _require_here(settings)
     progress.say(f"{settings.algorithm} on {settings.env.id}: {sizing.parameters:,} parameters, {described.note}")
+    if plan.remark and not resuming:
+        progress.say(plan.remark)
     return sizing
 
 
@@ -103,12 +104,13 @@ def _train(session: Session, sizing: Sizing, progress: Progress, mirror: Mirror 
 def _train_to_the_end(session: Session, sizing: Sizing, progress: Progress) -> Run:
     run, plan = session.run, session.plan
     run.code.activate()
-    more_to_draw = len(run.trials) < plan.count * len(plan.seeds)
-    if not session.unfinished() and not more_to_draw:
+    if not session.has_work:
         progress.say(
             "Every trial has reached its limit. To train on, raise it, as in: raywm resume RUN stop.env_steps=2e6"
         )
     elif plan.first.workers == 0:
+        from raywm.runs.local import run_locally  # here, so that Ray's start does not wait for Arrow's import
+
         with _graceful_signals(run, progress):
             progress.started()
             run_locally(session, progress.update)
@@ -121,7 +123,7 @@ def _train_to_the_end(session: Session, sizing: Sizing, progress: Progress) -> R
         others = f" ({len(failures) - 1} more failed: see raywm status)" if failures[1:] else ""
         kind = InputError if all(status["reason"] == "input" for status in failures) else RunError
         raise kind(f"Trial {failures[0]['id']} of {run.path} failed{others}. {failures[0]['error']}")
-    if run.stop_request.exists() and (session.unfinished() or len(run.trials) < plan.count * len(plan.seeds)):
+    if run.stop_request.exists() and session.has_work:
         raise KeyboardInterrupt
     return run
 

@@ -1,8 +1,9 @@
 """The settings that every algorithm shares."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import psutil
 from pydantic import (
@@ -45,6 +46,17 @@ class StopSettings(Settings):
         if all(value is None for value in self.dump().values()):
             raise InputError(f"needs at least one of {', '.join(type(self).model_fields)}, as in {{env_steps: 1e6}}.")
         return self
+
+    def shares(self, status: Mapping[str, Any]) -> dict[str, float]:
+        """How much of each budget a trial has used."""
+        used = {**status, "iterations": status["iteration"], "minutes": status["seconds"] / 60}
+        return {name: used[name] / limit for name, limit in self if limit and name != "reward"}
+
+    def reached(self, status: Mapping[str, Any]) -> str | None:
+        """The name of a limit that ends the trial."""
+        if self.reward is not None and status["best_return"] is not None and status["best_return"] >= self.reward:
+            return "reward"
+        return next((name for name, share in self.shares(status).items() if share >= 1), None)
 
 
 class EvalSettings(Settings):

@@ -1,18 +1,40 @@
 """The algorithms by name."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from raywm.algorithms.experiment import Experiment
 from raywm.errors import InputError, nearest
 from raywm.worlds import code
 
+
+class Registration(NamedTuple):
+    """Classes are named, not imported, so that reading an experiment loads neither Ray nor torch."""
+
+    experiment: str
+    rllib: str | None = None  # the AlgorithmConfig through which it trains under Ray
+    reads_rule: bool = False  # `env.terminated` ends its imagined episodes
+
+
 ALGORITHMS = {
-    "es": "raywm.algorithms.es.settings:ESExperiment",
-    "es-maml": "raywm.algorithms.es_maml.settings:ESMAMLExperiment",
-    "world-models": "raywm.algorithms.world_models.settings:WorldModelsExperiment",
-    "cem-rl": "raywm.algorithms.cem_rl.settings:CEMRLExperiment",
-    "mppve": "raywm.algorithms.mppve.settings:MPPVEExperiment",
+    "es": Registration("raywm.algorithms.es.settings:ESExperiment"),
+    "es-maml": Registration("raywm.algorithms.es_maml.settings:ESMAMLExperiment"),
+    "world-models": Registration("raywm.algorithms.world_models.settings:WorldModelsExperiment"),
+    "cem-rl": Registration("raywm.algorithms.cem_rl.settings:CEMRLExperiment", "raywm.rllib:CEMRLConfig"),
+    "mppve": Registration(
+        "raywm.algorithms.mppve.settings:MPPVEExperiment", "raywm.rllib:MPPVEConfig", reads_rule=True
+    ),
 }
+IDLE_RULE = "has no effect here. It only ends the episodes that MPPVE imagines."
+
+
+def registration(name: str) -> Registration:
+    return ALGORITHMS.get(name) or Registration(name)
+
+
+def ignores_rule(settings: Experiment) -> bool:
+    """Whether `env.terminated` is set and unread. Of a user's own algorithm that is not known."""
+    known = ALGORITHMS.get(settings.algorithm)
+    return bool(settings.env.terminated and known and not (known.reads_rule and settings.imagines))
 
 
 def parse_experiment(document: dict[str, Any]) -> Experiment:
@@ -24,7 +46,7 @@ def parse_experiment(document: dict[str, Any]) -> Experiment:
         name = name.strip().lower().replace("_", "-")
         if name not in ALGORITHMS:
             raise InputError(f"unknown algorithm {name!r}. {nearest(name, ALGORITHMS)}", "algorithm")
-    kind = code.resolve(ALGORITHMS.get(name, name), "algorithm")
+    kind = code.resolve(registration(name).experiment, "algorithm")
     if not (isinstance(kind, type) and issubclass(kind, Experiment)):
         raise InputError(f"{name} is not a subclass of raywm.algorithms.Experiment.", "algorithm")
     return kind.parse({**document, "algorithm": name})

@@ -19,7 +19,7 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
         "actions": " ".join(str(described.action_space).split()),
         "time limit": f"{described.world.max_steps:,} steps" if described.world.max_steps else "none",
         "policy": f"{sizing.parameters:,} parameters",
-        "trials": f"{plan.count * len(plan.seeds):,}, each with work for up to {sizing.jobs:,} workers",
+        "trials": f"{plan.trials:,}, each with work for up to {sizing.jobs:,} workers",
         "random play": f"scores {found.random_return:.1f}, at {found.steps_per_second:,.0f} steps a second a core",
         "memory": f"about {max(1, sizing.memory >> 20):,} MB of state and buffers a trial, beside 250 MB a process",
         "time": "not known from this stop"
@@ -30,4 +30,6 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
         lines["time"] += " in the environment, plus the learner's time, which launch shows once it is under way"
     for name, text in lines.items():
         print(f"{name:<13}{text}")
+    if plan.remark:
+        print(plan.remark)
     print("The experiment is valid.")

@@ -18,17 +18,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Score a policy on test seeds, in the plain environment."""
-    from raywm.errors import InputError, RunError
-    from raywm.runs.evaluation import evaluate, open_subject
-    from raywm.runs.trial import explain
+    from raywm.runs.evaluation import episode_errors, evaluate, open_subject
 
     subject = open_subject(source, trial, which, env)
-    try:
+    with episode_errors():
         result = evaluate(subject, episodes, seed)
-    except InputError:
-        raise
-    except Exception as error:
-        raise RunError(f"An episode failed:\n{explain(error)}") from None
     if as_json:
         return print(json.dumps(result))
     print(f"{result['env']}: {result['mean']:.1f} ± {result['std']:.1f} over {episodes} test episodes")

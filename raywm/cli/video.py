@@ -3,7 +3,6 @@ from typing import Annotated
 import typer
 
 from raywm.cli import options
-from raywm.errors import InputError, RunError
 
 EXAMPLE = "raywm video runs/swimmer-es --out swimmer.mp4"
 
@@ -27,16 +26,11 @@ def command(
 
     go_headless()  # before the user's own code can import MuJoCo
     from raywm.reports.video import record
-    from raywm.runs.evaluation import open_subject
-    from raywm.runs.trial import explain
+    from raywm.runs.evaluation import episode_errors, open_subject
 
     subject = open_subject(source, trial, which, env)
-    try:
+    with episode_errors():
         played = record(subject, out, episodes, seed, seconds, horizon if dream else None)
-    except (InputError, OSError):
-        raise
-    except Exception as error:
-        raise RunError(f"An episode failed:\n{explain(error)}") from None
     for each in played:
         cut = f", cut at {seconds:g} s (raise --seconds for the rest)" if each["cut"] else ""
         print(f"{subject.env.id}: a return of {each['return']:.1f} in {each['steps']:,} steps{cut}")

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import ALGORITHMS
-from raywm.runs.search_space import _FIXED, TuneSettings
+from raywm.runs.search_space import FIXED, TuneSettings
 from raywm.stored import Tree
 from raywm.worlds import code
 
@@ -27,7 +27,7 @@ def name_of(reference: Tree) -> str:
 
 def settings_schemas() -> tuple[dict[str, str], Tree]:
     """Pydantic's own view: the definition of each algorithm (and of `shared` and `tune`), and all definitions."""
-    classes = {name: code.resolve(where, "algorithm") for name, where in ALGORITHMS.items()}
+    classes = {name: code.resolve(entry.experiment, "algorithm") for name, entry in ALGORITHMS.items()}
     classes |= {"shared": Experiment, "tune": TuneSettings}
     references, whole = models_json_schema(
         [(each, "validation") for each in classes.values()], schema_generator=_Untitled
@@ -99,7 +99,7 @@ def experiment_schema() -> Tree:
     fixed = {
         name_of(field)
         for key, field in plain[roots["shared"]]["properties"].items()
-        if key in _FIXED and "$ref" in field
+        if key in FIXED and "$ref" in field
     }
     definitions = copy.deepcopy(plain)
     for name, definition in definitions.items():
@@ -107,7 +107,7 @@ def experiment_schema() -> Tree:
         fields, top = definition["properties"], name in roots.values()
         for key, field in fields.items():
             fields[key] = _as_typed(field, plain)
-            if name not in (*fixed, roots["tune"]) and not (top and key in _FIXED):
+            if name not in (*fixed, roots["tune"]) and not (top and key in FIXED):
                 fields[key] = _widen(fields[key], _ref("space"))
         if top and name != roots["tune"]:
             seed = {key: value for key, value in fields["seed"].items() if key == "anyOf"}

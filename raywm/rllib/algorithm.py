@@ -35,6 +35,7 @@ from raywm.actors.placement import HEAD, Capacity, Layout, current_capacity, lay
 from raywm.actors.pool import RayPool
 from raywm.algorithms.base import Host
 from raywm.algorithms.off_policy import OffPolicy, OffPolicyExperiment
+from raywm.algorithms.registry import IDLE_RULE, ignores_rule
 from raywm.data.episode import Episode
 from raywm.data.store import Store
 from raywm.errors import InputError
@@ -105,6 +106,8 @@ class PoolAlgorithm(Algorithm):
         self._closing.callback(instances.close_all)
         settings = config.experiment(env)
         settings.size(settings.describe())
+        if ignores_rule(settings):
+            warnings.warn(f"terminated {IDLE_RULE}", stacklevel=1)
         pool: Pool = LocalPool(settings.resources.deadline)
         if settings.workers or settings.resources.gpus:
             if not ray.is_initialized():
@@ -118,6 +121,7 @@ class PoolAlgorithm(Algorithm):
         device = "cuda" if settings.resources.gpus and torch.cuda.is_available() else "cpu"
         with one_thread():
             core = settings.build(Host(pool, store, device))
+            core.start()
         assert isinstance(core, OffPolicy)
         return core
 

@@ -38,7 +38,7 @@ def estimate(plan: Plan) -> Estimate:
         began = time.perf_counter()
         played = score(pool, arena, Dense(np.zeros((1, network.size))), starts, starts.size)
         rate = played.steps / (time.perf_counter() - began)
-    stop, trials = settings.stop, plan.count * len(plan.seeds)
+    stop, trials = settings.stop, plan.trials
     workers = min(cores(), trials * min(sizing.jobs, cores() if settings.workers == "auto" else settings.workers))
     speed = rate * max(1, workers) / trials
     iteration = sizing.episodes * (world.max_steps or played.steps / starts.size)

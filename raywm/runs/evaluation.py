@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from raywm import seeds
-from raywm.errors import InputError
+from raywm.errors import InputError, RunError
 from raywm.policies.policy import Policy, load_policy
 from raywm.rollouts.pool import one_thread
 from raywm.runs.plan import load_plan
@@ -63,6 +64,17 @@ def open_subject(source: str, trial: str | None = None, which: str = "best", exp
             "Give the run folder, or add --env EXPERIMENT.yaml."
         )
     return Subject(policy, env, None if tasks is None else TaskSettings.parse(tasks))
+
+
+@contextlib.contextmanager
+def episode_errors() -> Iterator[None]:
+    """Report a fault in the user's environment as a failed episode, with its traceback."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception:
+        raise RunError(f"An episode failed:\n{traceback.format_exc()}") from None
 
 
 def evaluate(subject: Subject, episodes: int = 10, seed: int = 0) -> Tree:

@@ -40,3 +40,9 @@ def is_held(path: Path, wait: bool = False) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def require_free(path: Path) -> None:
+    """Raise the error that names the lock's holder, if it has one."""
+    if is_held(path):
+        acquire(path).close()

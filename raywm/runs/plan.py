@@ -3,19 +3,19 @@
 import contextlib
 import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from raywm.algorithms.experiment import Experiment, Sizing
-from raywm.algorithms.registry import parse_experiment
+from raywm.algorithms.registry import IDLE_RULE, ignores_rule, parse_experiment
 from raywm.errors import InputError
 from raywm.runs import search_space
 from raywm.runs.document import Document, parse_override, read_document
 from raywm.runs.search_space import MAX_TRIALS, TuneSettings
 from raywm.runs.shipped import FOLDER, find_experiment
-from raywm.stored import map_leaves
+from raywm.stored import Tree, map_leaves
 from raywm.worlds.code import Code
 from raywm.worlds.probe import require_ending
 from raywm.worlds.real import Described
@@ -50,21 +50,19 @@ def _strings(value: Any) -> list[str]:
     return found
 
 
-def _anchor_inputs(document: Document, root: Path) -> None:
-    """Make input paths absolute: beside the experiment if they are there, else from the working folder."""
-
-    def anchor(_: str, path: Any) -> Any:
-        if not isinstance(path, str):
-            return path
-        return str(
-            beside if (beside := root / Path(path).expanduser()).exists() else Path(path).expanduser().absolute()
-        )
-
+def change_inputs(values: Tree, change: Callable[[str], str]) -> None:
+    """Rewrite each path under `INPUT_KEYS`, be it a value or in a search space."""
     for key in INPUT_KEYS:
         parent, _, name = key.rpartition(".")
-        group = document.values.get(parent) if parent else document.values
+        group = values.get(parent) if parent else values
         if isinstance(group, dict) and name in group:
-            group[name] = map_leaves(group[name], anchor)
+            group[name] = map_leaves(group[name], lambda _, leaf: change(leaf) if isinstance(leaf, str) else leaf)
+
+
+def _anchored(root: Path, text: str) -> str:
+    """An absolute path: beside the experiment if the input is there, else from the working folder."""
+    path = Path(text).expanduser()
+    return str(root / path if (root / path).exists() else path.absolute())
 
 
 def load_plan(source: Source, overrides: Overrides = None) -> "Plan":
@@ -75,7 +73,7 @@ def load_plan(source: Source, overrides: Overrides = None) -> "Plan":
         document, name = read_document(path), path.stem
         root = Path.cwd() if path.parent == FOLDER else path.absolute().parent
     apply_overrides(document, overrides)
-    _anchor_inputs(document, root)
+    change_inputs(document.values, partial(_anchored, root))
     env = document.values.get("env")
     try:
         patterns = _strings(env.get("files")) if isinstance(env, dict) else []
@@ -99,9 +97,10 @@ class Plan:
             except InputError as error:
                 raise InputError(error.message, f"tune.{error.key}" if error.key else "tune") from None
             self.count = search_space.count_configurations(self.spaces, self.tune)
-            if (trials := self.count * len(self.seeds)) > MAX_TRIALS:
+            self.trials = self.count * len(self.seeds)
+            if self.trials > MAX_TRIALS:
                 raise InputError(
-                    f"this makes {trials:,} trials; the limit is {MAX_TRIALS:,}.", next(iter(self.spaces), "seeds")
+                    f"this makes {self.trials:,} trials; the limit is {MAX_TRIALS:,}.", next(iter(self.spaces), "seeds")
                 )
             self.first = self.experiment(self._probes[0], self.seeds[0])
             self._check_tune()
@@ -152,6 +151,13 @@ class Plan:
             if checked[0][0].world.max_steps is None and not resuming:
                 require_ending(self.first.env, self.code)
         return checked[0]
+
+    @cached_property
+    def remark(self) -> str | None:
+        """What the user should hear of a setting that is accepted, but that no configuration reads."""
+        if all(ignores_rule(self.experiment(values, self.seeds[0])) for values in self._probes):
+            return str(self.document.locate(InputError(IDLE_RULE, "env.terminated")))
+        return None
 
     def resolved(self) -> dict[str, Any]:
         """The experiment as a run records it: with its defaults, unless a search makes them vary."""

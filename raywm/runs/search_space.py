@@ -15,7 +15,7 @@ from raywm.runs.document import is_space
 from raywm.settings import Settings
 
 MAX_TRIALS = 10_000
-_FIXED = ("algorithm", "seed", "seeds", "workers", "resources", "inference", "checkpoint", "tune")
+FIXED = ("algorithm", "seed", "seeds", "workers", "resources", "inference", "checkpoint", "tune")
 
 
 class TuneSettings(Settings):
@@ -57,7 +57,7 @@ def find_spaces(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _space(key: str, kind: str, values: Any) -> Space:
-    if key.split(".")[0] in _FIXED:
+    if key.split(".")[0] in FIXED:
         raise InputError(
             "cannot be searched. " + ("Use seeds: [0, 1, 2]." if "seed" in key else "Give one value."), key
         )

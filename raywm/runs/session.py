@@ -11,7 +11,6 @@ from typing import IO, Any, Self
 from ruamel.yaml import YAML
 
 from raywm import __version__, stored
-from raywm.algorithms.experiment import Experiment
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.runs import locks
@@ -19,7 +18,6 @@ from raywm.runs.copies import PULLED
 from raywm.runs.document import read_document
 from raywm.runs.plan import Overrides, Plan, apply_overrides
 from raywm.runs.run import Run, TrialFolder
-from raywm.runs.trial import limit_reached
 from raywm.stored import Tree
 
 _HEADING = "The experiment as it runs, written by raywm."
@@ -61,8 +59,7 @@ def default_folder(name: str) -> Path:
 
 def require_unused(folder: Path) -> None:
     if (folder / "run.json").exists():
-        if locks.is_held(folder / "lock"):
-            locks.acquire(folder / "lock").close()  # says which process
+        locks.require_free(folder / "lock")
         raise InputError(
             f"{folder} already holds a run. Go on with it (raywm resume {folder}), or choose another --out."
         )
@@ -74,7 +71,7 @@ def pin_threads(plan: Plan) -> Plan:
     """Record the learner's threads, since results depend on them. They do not follow the number of workers."""
     if not plan.first.learns_with_torch or plan.first.resources.threads:
         return plan
-    plan.document.set("resources.threads", max(1, min(4, cores() // (plan.count * len(plan.seeds)))), "the default")
+    plan.document.set("resources.threads", max(1, min(4, cores() // plan.trials)), "the default")
     return Plan(plan.name, plan.document, plan.code)
 
 
@@ -105,12 +102,13 @@ class Session:
 
     @classmethod
     def reopen(cls, run: Run, overrides: Overrides) -> Self:
-        """Take the run and check the overrides. Nothing is written until `record_changes`."""
+        """Take the run and check the overrides. Its settings change only in `record_changes`."""
         try:
             lock = locks.acquire(run.lock)
         except OSError as error:
             raise InputError(f"cannot write to {run.path}: {error.strerror}.") from None
         try:
+            run.stop_request.unlink(missing_ok=True)  # a killed session's; one made from now on is meant for this one
             document = read_document(run.path / "experiment.yaml")
             for key in apply_overrides(document, overrides):
                 if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
@@ -127,7 +125,6 @@ class Session:
     def record_changes(self) -> None:
         """Pass a resume's budget and resources on to the trials, and reopen those that have more to do."""
         write_yaml(self.run.path / "experiment.yaml", self.plan.resolved(), _HEADING)
-        self.run.stop_request.unlink(missing_ok=True)
         (self.run.path / PULLED).unlink(missing_ok=True)
         for trial in self.run.trials:
             locks.acquire(trial.lock, patience=30).close()  # a driver whose launcher was killed takes a moment to go
@@ -135,7 +132,7 @@ class Session:
             wanted = self.plan.experiment(record["values"], record["experiment"]["seed"])
             record["experiment"] |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
             stored.write_json(trial.path / "trial.json", record)
-            if status["state"] != "done" or not (status["reason"] == "scheduler" or limit_reached(wanted.stop, status)):
+            if status["state"] != "done" or not (status["reason"] == "scheduler" or wanted.stop.reached(status)):
                 trial.update_status(state="stopped", reason=None, notes=[], error=None)
         self.record_trials()
 
@@ -148,7 +145,7 @@ class Session:
         folders = [TrialFolder(self.run.path / "trials" / f"{name}-seed{seed}".lstrip("-")) for seed in self.plan.seeds]
         for folder, seed in zip(folders, self.plan.seeds, strict=True):
             if not (folder.path / "trial.json").exists():
-                experiment: Experiment = self.plan.experiment(values, seed)
+                experiment = self.plan.experiment(values, seed)
                 folder.path.mkdir(parents=True, exist_ok=True)
                 experiment.take_inputs(Store(folder.path / "data"))
                 record = {"configuration": name, "values": values, "experiment": experiment.dump()}
@@ -157,6 +154,11 @@ class Session:
 
     def unfinished(self) -> list[TrialFolder]:
         return [trial for trial in self.run.trials if trial.status()["state"] != "done"]
+
+    @property
+    def has_work(self) -> bool:
+        """Some trial is unfinished, or Optuna has more to draw."""
+        return bool(self.unfinished()) or len(self.run.trials) < self.plan.trials
 
     def write_winner(self) -> None:
         """The best configuration of a search, as an experiment that can be launched."""

@@ -4,15 +4,14 @@ import contextlib
 import math
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from raywm import stored
 from raywm.algorithms.base import Algorithm
-from raywm.algorithms.experiment import Experiment, StopSettings
+from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment
 from raywm.data.store import Store
 from raywm.errors import InputError, RunError
@@ -27,18 +26,7 @@ Build = Callable[[Experiment, Store], Algorithm]
 _SAVED = ("iteration", "env_steps", "imagined_steps", "eval_steps", "seconds", "eval_return", "best_return", "stage")
 
 
-def _shares(stop: StopSettings, counts: Mapping[str, Any]) -> dict[str, float]:
-    used = {**counts, "iterations": counts["iteration"], "minutes": counts["seconds"] / 60}
-    return {name: used[name] / limit for name, limit in stop if limit and name != "reward"}
-
-
-def limit_reached(stop: StopSettings, counts: Mapping[str, Any]) -> str | None:
-    if stop.reward is not None and counts["best_return"] is not None and counts["best_return"] >= stop.reward:
-        return "reward"
-    return next((name for name, share in _shares(stop, counts).items() if share >= 1), None)
-
-
-def explain(error: BaseException) -> str:
+def _explain(error: BaseException) -> str:
     if isinstance(error, OSError):
         return f"{error}. The last whole checkpoint is kept: mend the cause, then resume."
     return str(error) if isinstance(error, InputError | RunError) else "".join(traceback.format_exception(error))
@@ -47,7 +35,7 @@ def explain(error: BaseException) -> str:
 def record_failure(folder: TrialFolder, error: BaseException) -> Tree:
     changes = {
         "state": "failed",
-        "error": explain(error),
+        "error": _explain(error),
         "reason": "input" if isinstance(error, InputError) else "error",
     }
     try:
@@ -100,7 +88,7 @@ class Trial:
         """Iterate for about this long, or less if the trial ends. True if the last iteration was validated."""
         deadline, validated, stepping = time.monotonic() + seconds, False, False
         try:
-            while not (reason := limit_reached(self.settings.stop, self.status)) and not stop_request.exists():
+            while not (reason := self.settings.stop.reached(self.status)) and not stop_request.exists():
                 stepping = True
                 with one_thread():
                     began = time.monotonic()
@@ -110,7 +98,7 @@ class Trial:
                 due = time.monotonic() - self._saved_at >= self.settings.checkpoint.every
                 if due or self.status["stage_progress"] == 1:
                     self.save()
-                if not limit_reached(self.settings.stop, self.status) and (
+                if not self.settings.stop.reached(self.status) and (
                     time.monotonic() >= deadline or (validated and until_validated)
                 ):
                     self._publish()
@@ -139,9 +127,7 @@ class Trial:
             status["notes"].append(warning)
         stepped = time.monotonic()
         status["seconds"] += stepped - began
-        if status["iteration"] % (settings.eval.every or settings.eval_every) == 0 or limit_reached(
-            settings.stop, status
-        ):
+        if status["iteration"] % (settings.eval.every or settings.eval_every) == 0 or settings.stop.reached(status):
             metrics |= self._validate()
             status["seconds"] += time.monotonic() - stepped
         rate = taken["env_steps"] / (stepped - began)
@@ -192,7 +178,7 @@ class Trial:
 
     def _publish(self) -> None:
         status = self.status
-        progress = status["progress"] = min(1.0, max(_shares(self.settings.stop, status).values(), default=0.0))
+        progress = status["progress"] = min(1.0, max(self.settings.stop.shares(status).values(), default=0.0))
         status["seconds_left"] = status["seconds"] * (1 / progress - 1) if progress and self.running else None
         stored.write_json(self.folder.path / "status.json", status, durable=False)
 

@@ -11,9 +11,10 @@ from raywm.actors.placement import Layout, assigned_device
 from raywm.actors.pool import RayPool
 from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.experiment import Experiment
+from raywm.algorithms.registry import registration
 from raywm.data.store import Store
 from raywm.rollouts.pool import one_thread
-from raywm.worlds.code import Code
+from raywm.worlds.code import Code, resolve
 
 
 class Builder:
@@ -23,14 +24,13 @@ class Builder:
         code.activate()
         overlap = bool(layout.servers) and settings.describe().world.width > 1
         self._pool = RayPool(name, layout, settings.resources, code, group, overlap)
-        self._built: list[Algorithm] = []
 
     def build(self, settings: Experiment, store: Store) -> Algorithm:
         host = Host(self._pool, store, assigned_device())
-        if settings.algorithm in ("mppve", "cem-rl"):
+        if config := registration(settings.algorithm).rllib:
             from raywm.rllib.driven import Driven
 
-            return Driven(settings, host)
+            return Driven(settings, host, resolve(config, "algorithm")())
         return settings.build(host)
 
     def wait_until_ready(self) -> None:
@@ -43,13 +43,19 @@ class Builder:
 class Learner(Builder):
     """The same in an actor, which keeps what it builds and is told what to call."""
 
-    def hold(self, settings: Experiment, store: Any) -> tuple[int, bool]:
-        self._built.append(self.build(settings, _Calls(store.call.remote)))  # type: ignore[arg-type]
-        return len(self._built) - 1, self._built[-1].atomic_step
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # By seed, so that under a scheduler each configuration frees the networks and replay of the one before.
+        self._built: dict[int, Algorithm] = {}
 
-    def call(self, index: int, method: str, *arguments: Any) -> Any:
+    def hold(self, settings: Experiment, store: Any) -> bool:
+        self._built.pop(settings.seed, None)
+        self._built[settings.seed] = self.build(settings, _Calls(store.call.remote))  # type: ignore[arg-type]
+        return self._built[settings.seed].atomic_step
+
+    def call(self, seed: int, method: str, *arguments: Any) -> Any:
         with one_thread():
-            return attrgetter(method)(self._built[index])(*arguments)
+            return attrgetter(method)(self._built[seed])(*arguments)
 
 
 class _StoreOnHead(Store):
@@ -82,10 +88,10 @@ class RemoteBuilder:
 
     def build(self, settings: Experiment, store: Store) -> Any:
         files = ray.remote(_StoreOnHead).options(**self._beside_driver).remote(store.folder)
-        index, atomic = _result(self._actor.hold.remote(settings, files))
+        atomic = _result(self._actor.hold.remote(settings, files))
 
         def submit(method: str, *arguments: Any) -> Any:
-            return self._actor.call.remote(index, method, *arguments)
+            return self._actor.call.remote(settings.seed, method, *arguments)
 
         pool = SimpleNamespace(metrics=lambda: _result(submit("pool.metrics")))
         return _Calls(submit, atomic_step=atomic, pool=pool, files=files)

@@ -4,27 +4,17 @@ import copy
 import io
 import json
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from raywm.errors import InputError
 from raywm.runs import copies
 from raywm.runs.document import Document
-from raywm.runs.plan import INPUT_KEYS, Plan
-from raywm.stored import Tree, map_leaves
+from raywm.runs.plan import Plan, change_inputs
 from raywm.worlds.code import Code
 
 MAX_BYTES = 100 * 2**20  # the most that Ray's dashboard takes in one request
 _SENT = "parcel:"
-
-
-def _change_inputs(values: Tree, change: Callable[[str], str]) -> None:
-    for key in INPUT_KEYS:
-        parent, _, name = key.rpartition(".")
-        group = values.get(parent) if parent else values
-        if isinstance(group, dict) and name in group:
-            group[name] = map_leaves(group[name], lambda _, leaf: change(leaf) if isinstance(leaf, str) else leaf)
 
 
 def pack(plan: Plan) -> bytes:
@@ -54,7 +44,7 @@ def pack(plan: Plan) -> bytes:
         for name, data in plan.code.files.items():
             archive.writestr(f"code/{name}", data)
             require_room(name)
-        _change_inputs(values, send)
+        change_inputs(values, send)
         about = {"name": plan.name, "values": values, "origins": plan.document.origins, "files": list(plan.code.files)}
         archive.writestr("parcel.json", json.dumps(about))
     return buffer.getvalue()
@@ -63,7 +53,7 @@ def pack(plan: Plan) -> bytes:
 def unpack(folder: Path) -> Plan:
     """The plan, from the folder into which Ray has extracted the archive."""
     about = json.loads((folder / "parcel.json").read_bytes())
-    _change_inputs(
+    change_inputs(
         about["values"],
         lambda text: str(folder / text.removeprefix(_SENT) if text.startswith(_SENT) else Path(text).absolute()),
     )

@@ -73,3 +73,12 @@ def test_a_policy_that_reads_rendered_frames(train, tmp_path):
     run = train("rendered", CHASE | {"env": {"id": "toys_pixels.py:RenderedChase", "max_steps": 20}})
     assert "observation: uint8 [batch, 16, 16, 3]" in call("export", run.path, "--out", tmp_path / "a.onnx")
     assert "in 20 steps" in call("video", run.path, "--dream", "--out", tmp_path / "a.gif")
+
+
+@pytest.mark.parametrize("command", [["eval"], ["video", "--out", "a.gif"]])
+def test_an_environment_that_fails_is_shown_with_its_traceback(chase, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(raywm.Policy, "play", lambda *_: (tmp_path / "track.txt").read_text())
+    with pytest.raises(raywm.RunError, match=r"(?s)An episode failed.*Traceback.*track\.txt") as caught:
+        call(*command, chase.path)
+    assert "checkpoint" not in str(caught.value)

@@ -102,6 +102,11 @@ def test_callbacks(start, tmp_path):
     assert calls == [("init", 5), *[("episode", 15)] * 4, ("evaluated", 0), ("result", 5)]
 
 
+def test_a_termination_rule_that_nothing_reads_is_remarked_on(start):
+    with pytest.warns(UserWarning, match="terminated has no effect"):
+        start(configure("cem-rl", terminated="rules:fell"))
+
+
 class Stepwise(RLlibCallback):
     def on_episode_step(self, **kwargs):
         raise AssertionError("never called")

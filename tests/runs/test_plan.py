@@ -4,7 +4,9 @@ import pytest
 
 import raywm
 from raywm.runs.plan import load_plan
+from raywm.runs.progress import Progress
 from raywm.runs.shipped import shipped
+from tests.helpers import toy
 
 GOOD = "algorithm: es\nenv: {id: Swimmer-v5}\nstop: {iterations: 1}\n"
 
@@ -86,3 +88,28 @@ def test_every_shipped_experiment_is_valid(name, tmp_path, monkeypatch):
         if marker in plan.first.env.id and not importlib.util.find_spec(module):
             pytest.skip(f"{module} is not installed")
     assert plan.check()[1].parameters > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "idle"),
+    [
+        ("algorithm: es", True),
+        ("algorithm: cem-rl", True),
+        ("algorithm: world-models\nworld: dream", True),
+        ("algorithm: mppve", False),
+        ("algorithm: mppve\nplan_length: 1\nmodel_free: true", True),
+        ("algorithm: mppve\nplan_length: 1\nmodel_free: {grid: [true, false]}", False),
+    ],
+)
+def test_a_termination_rule_that_nothing_reads_is_remarked_on(write, settings, idle):
+    path = write(f"env: {{id: Hopper-v5, terminated: 'rules:fell'}}\nstop: {{iterations: 1}}\n{settings}")
+    assert ("yaml:1: env.terminated: has no effect" in (load_plan(path).remark or "")) == idle
+    assert load_plan(path, ["env.terminated=null"]).remark is None
+
+
+def test_the_remark_is_made_once_in_a_run(write, tmp_path):
+    path, said, progress = write(toy(seeds=[0, 1])), [], Progress()
+    progress.say = said.append
+    run = raywm.launch(path, {"env.terminated": "rules:fell"}, tmp_path / "run", progress=progress)
+    raywm.resume(run.path, {"stop.iterations": 5}, progress=progress)
+    assert sum("env.terminated: has no effect" in line for line in said) == 1

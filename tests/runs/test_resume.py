@@ -10,6 +10,7 @@ from raywm import stored
 from raywm.runs import locks
 from raywm.runs.checkpoints import CHUNK, Checkpoints
 from raywm.runs.metrics import MetricsLog, read_metrics
+from raywm.runs.progress import Progress
 from tests.helpers import column, held_out, last, toy
 
 EIGHT = {"stop.iterations": 8}
@@ -139,3 +140,16 @@ def test_late_metrics_reach_the_log_and_a_torn_line_is_skipped(tmp_path):
     assert read_metrics(tmp_path)["late"].to_pylist() == [None, None, 0.5]
     log.close()
     assert read_metrics(tmp_path)["late"].to_pylist() == [None, None, 0.5]
+
+
+def test_a_stop_during_the_checks_of_a_resume_is_obeyed_and_a_stale_one_is_not(launch):
+    class Stopping(Progress):
+        def say(self, message):  # the first line comes from the checks
+            run.stop_request.touch()
+
+    run = launch(toy())
+    with pytest.raises(KeyboardInterrupt):
+        raywm.resume(run.path, EIGHT, progress=Stopping())
+    assert len(run.metrics) == 4
+    run.stop_request.touch()
+    assert len(raywm.resume(run.path).metrics) == 8
