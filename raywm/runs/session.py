@@ -1,14 +1,11 @@
 """The right to write to a run: creating or reopening its folder, and recording its trials."""
 
-import io
 import os
 import platform
 import time
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any, Self
-
-from ruamel.yaml import YAML
+from typing import IO, Self
 
 from raywm import __version__, stored
 from raywm.data.store import Store
@@ -18,6 +15,7 @@ from raywm.runs.copies import PULLED
 from raywm.runs.document import read_document
 from raywm.runs.plan import Overrides, Plan, apply_overrides
 from raywm.runs.run import Run, TrialFolder
+from raywm.runs.yaml_text import write_yaml
 from raywm.stored import Tree
 
 _HEADING = "The experiment as it runs, written by raywm."
@@ -31,25 +29,6 @@ def cores() -> int:
 def versions() -> dict[str, str]:
     libraries = ("ray", "torch", "numpy", "gymnasium", "mujoco", "cma")
     return {"raywm": __version__, "python": platform.python_version(), **{n: metadata.version(n) for n in libraries}}
-
-
-def write_yaml(path: Path, values: Tree, comment: str) -> None:
-    text, yaml = io.StringIO(), YAML(typ="safe", pure=True)
-    yaml.sort_base_mapping_type_on_output, yaml.width = False, 4096  # type: ignore[assignment]
-    # Strings such as "1e3" must come back as strings, which only quoting all of them makes sure of.
-    yaml.representer.add_representer(
-        _Text, lambda to, s: to.represent_scalar("tag:yaml.org,2002:str", str(s), style='"')
-    )
-    yaml.dump(stored.map_leaves(values, _representable), text)
-    stored.write_atomic(path, f"# {comment}\n{text.getvalue()}".encode())
-
-
-class _Text(str):
-    pass
-
-
-def _representable(_: str, leaf: Any) -> Any:
-    return _Text(leaf) if isinstance(leaf, str) else float(leaf) if isinstance(leaf, float) else leaf
 
 
 def default_folder(name: str) -> Path:

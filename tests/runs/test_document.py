@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from raywm.errors import InputError
 from raywm.runs.document import MAX_BYTES, parse_override, read_document
 from raywm.runs.plan import load_plan
-from raywm.runs.session import write_yaml
+from raywm.runs.yaml_text import write_yaml
 
 CLEAN = """\
 # Café: a clean file
