@@ -18,90 +18,52 @@ from raywm import stored
 from raywm.errors import InputError, RunError
 from raywm.runs import copies, locks
 from raywm.runs.bounded import within
+from raywm.runs.bucket import PATIENCE, REMEDY, Bucket
 from raywm.runs.run import Run, open_run
 from raywm.stored import Tree
 
 MANIFEST = "mirror.json"  # written last, so it lists only files that have arrived
 ORIGIN = ".uri"  # in a working folder: where it is mirrored
 TICK, HEARTBEAT, STALE = 2.0, 20.0, 90.0  # seconds
+FETCHES = 3
 _SUMMARY = ("run.json", "trial.json", "status.json", "cut", "log.txt")
-_REMEDY = "Check the URI, that its bucket exists, and this machine's credentials."
 
 
 class Mirror:
     def __init__(self, uri: str) -> None:
-        from pyarrow import fs
-
-        parts = urlsplit(uri)
-        self.uri, self.name = uri, f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
-        with self._explained("open"):
-            self._fs, root = within(15, lambda: fs.FileSystem.from_uri(uri))
-        self._root = root.rstrip("/")
-        digest = hashlib.sha256(f"{self.name}?{parts.query}".encode()).hexdigest()[:10]
+        self._bucket = Bucket(uri)
+        self.name = self._bucket.name
+        digest = hashlib.sha256(f"{self.name}?{urlsplit(uri).query}".encode()).hexdigest()[:10]
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         self.folder = cache / "raywm" / f"{self.name.rpartition('/')[2][:80]}-{digest}"
         self._me = f"{socket.gethostname()}:{self.folder}"
         self._sent: Tree = {}
 
-    @contextlib.contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (OSError, ValueError, NotImplementedError) as error:
-            cause = str(error).replace(self.uri, self.name).rstrip(".")
-            raise InputError(f"cannot {verb} {self.name}: {cause}. {_REMEDY}") from None
-
-    def _put(self, name: str, source: Path | bytes) -> None:
-        path, on_disk = f"{self._root}/{name}", self._fs.type_name == "local"
-        if on_disk:  # an object store needs no folders, and shows an object only once it is whole
-            self._fs.create_dir(path.rpartition("/")[0])
-        with self._fs.open_output_stream(path + ".partial" * on_disk, compression=None) as sink:
-            if isinstance(source, bytes):
-                sink.write(source)
-            else:
-                with source.open("rb") as file:
-                    shutil.copyfileobj(file, sink, 2**22)
-        if on_disk:
-            self._fs.move(path + ".partial", path)
-
-    def _has(self, name: str) -> bool:
-        return self._fs.get_file_info(f"{self._root}/{name}").is_file
-
-    def _delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._fs.delete_file(f"{self._root}/{name}")
-
     def manifest(self) -> Tree:
         """`files`, `writer`, and whether the run is `running`: it said so, and lately."""
 
         def read() -> Tree:
-            if not self._has(MANIFEST):
-                raise InputError(f"{self.name} holds no run. {_REMEDY}")
-            with self._fs.open_input_stream(f"{self._root}/{MANIFEST}") as file:
-                return json.loads(file.read())
+            if not self._bucket.has(MANIFEST):
+                raise InputError(f"{self.name} holds no run. {REMEDY}")
+            return json.loads(self._bucket.read(MANIFEST))
 
-        with self._explained("read"):
-            manifest = within(15, read)
+        with self._bucket.explained("read"):
+            manifest = within(PATIENCE, read)
         stored.check_format(manifest.get("format"), self.name)
         return manifest | {"running": manifest["running"] and time.time() - manifest["time"] < STALE}
 
     def _require_writable(self) -> None:
         def probe() -> None:
-            self._put("stop", b"")  # which also clears a request that an earlier session left
-            self._delete("stop")
+            self._bucket.put("stop", b"")  # which also clears a request that an earlier session left
+            self._bucket.delete("stop")
 
-        with self._explained("write to"):
-            within(15, probe)
+        with self._bucket.explained("write to"):
+            within(PATIENCE, probe)
 
     def claim(self) -> Path:
         """Make sure that a new run can go here. Gives its working folder."""
-        from pyarrow import fs
-
-        everything = fs.FileSelector(self._root, allow_not_found=True)
-        with self._explained("write to"):
-            found = [entry.base_name for entry in within(15, lambda: self._fs.get_file_info(everything))]
+        with self._bucket.explained("write to"):
+            found = within(PATIENCE, self._bucket.names)
         if MANIFEST in found:
             raise InputError(f"{self.name} already holds a run. Go on with it (raywm resume), or choose another --out.")
         if found:
@@ -119,8 +81,7 @@ class Mirror:
                 f"{self.name} is being run by {manifest['writer'].partition(':')[0]}. End it with raywm stop; if that "
                 f"machine is lost, resume {STALE:g} s after its last sign of life."
             )
-        if locks.is_held(self.folder / "lock"):
-            locks.acquire(self.folder / "lock").close()  # says which process
+        locks.require_free(self.folder / "lock")
         self._require_writable()
         if mine and (self.folder / ORIGIN).exists():  # then the folder is at least as new as its mirror
             self._sent = manifest["files"]
@@ -137,25 +98,25 @@ class Mirror:
 
     def fetch(self, folder: Path, summary_only: bool = False) -> Tree:
         """Download the run, and give the manifest that was followed."""
+        have: Tree = {}
 
-        def get(name: str) -> None:
+        def get(name: str, stamp: list[int]) -> None:
             if not (target := folder / name).resolve().is_relative_to(folder.resolve()):
                 raise InputError(f"{self.name}/{MANIFEST} is damaged: it lists {name}.")
-            if name.endswith(".ckpt") or "/chunks/" in name:  # pruned while a live run is read; others remain
+            if have.get(name) != stamp:
                 with contextlib.suppress(FileNotFoundError):
-                    download(name, target)
-            else:
-                download(name, target)
+                    self._bucket.download(name, target)
+                    have[name] = stamp
 
-        def download(name: str, target: Path) -> None:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as file, target.open("wb") as to:
-                shutil.copyfileobj(file, to, 2**22)
-
-        manifest = self.manifest()
-        names = [name for name in manifest["files"] if not summary_only or name.rpartition("/")[2] in _SUMMARY]
-        with self._explained("read"), ThreadPoolExecutor(8) as threads:
-            list(threads.map(get, names))
+        for _ in range(FETCHES):  # a live run deletes files as it goes, and its next manifest names their successors
+            manifest = self.manifest()
+            files = {n: s for n, s in manifest["files"].items() if not summary_only or n.split("/")[-1] in _SUMMARY}
+            with self._bucket.explained("read"), ThreadPoolExecutor(8) as threads:
+                list(threads.map(get, files, files.values()))
+            if not (missing := files.keys() - have.keys()):
+                break
+        if lost := sorted(name for name in missing if "/checkpoints/" not in name):  # a checkpoint has a fallback
+            raise InputError(f"{self.name} is damaged: it lacks {lost[0]}. Put the file back.")
         return manifest
 
     @staticmethod
@@ -169,18 +130,18 @@ class Mirror:
             stamps = self._stamps(frozen)
             changed = [name for name, stamp in stamps.items() if self._sent.get(name) != stamp]
             for batch in ([n for n in changed if not n.endswith(".ckpt")], [n for n in changed if n.endswith(".ckpt")]):
-                list(threads.map(lambda name: self._put(name, frozen / name), batch))
+                list(threads.map(lambda name: self._bucket.put(name, frozen / name), batch))
             manifest = {"format": stored.FORMAT, "writer": self._me, "running": running, "time": time.time()}
-            self._put(MANIFEST, json.dumps(manifest | {"files": stamps}).encode())
-            list(threads.map(self._delete, self._sent.keys() - stamps.keys()))
+            self._bucket.put(MANIFEST, json.dumps(manifest | {"files": stamps}).encode())
+            list(threads.map(self._bucket.delete, self._sent.keys() - stamps.keys()))
         self._sent = stamps
 
     @contextlib.contextmanager
     def following(self, run: Run, say: Callable[[str], None]) -> Iterator[None]:
         """Mirror the run while it trains, and once more however it ends."""
-        stored.write_atomic(self.folder / ORIGIN, self.uri.encode())
+        stored.write_atomic(self.folder / ORIGIN, self._bucket.uri.encode())
         (self.folder / ORIGIN).chmod(0o600)  # a URI may hold a secret
-        with self._explained("write to"):
+        with self._bucket.explained("write to"):
             self.push(running=True)
         ended = threading.Event()
         thread = threading.Thread(target=self._follow, args=(run, say, ended), daemon=True)
@@ -201,7 +162,7 @@ class Mirror:
         seen, pushed_at, failing = set[Path](), time.monotonic(), False
         while not ended.wait(TICK):
             try:
-                if self._has("stop"):
+                if self._bucket.has("stop"):
                     run.stop_request.touch()
                 checkpoints = set(run.path.glob("trials/*/checkpoints/*.ckpt"))
                 if checkpoints != seen or time.monotonic() - pushed_at > HEARTBEAT:
@@ -216,11 +177,11 @@ class Mirror:
         """Have the run stop, wherever it is, and wait for that. False if it was not running."""
         if not self.manifest()["running"]:
             return False
-        with self._explained("write to"):
-            self._put("stop", b"")
+        with self._bucket.explained("write to"):
+            self._bucket.put("stop", b"")
             while self.manifest()["running"]:  # an object store has nothing to wait on
                 time.sleep(TICK)
-            self._delete("stop")
+            self._bucket.delete("stop")
         return True
 
 

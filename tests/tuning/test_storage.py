@@ -118,6 +118,21 @@ def test_the_run_of_a_lost_machine_can_be_taken_over(write, machine, tmp_path):
     assert raywm.resume(uri, ["stop.iterations=5"]).status()["trials"][0]["iteration"] == 5
 
 
+def test_a_pull_follows_a_run_that_moves_on_meanwhile(write, tmp_path, monkeypatch):
+    uri = (tmp_path / "run").as_uri()
+    raywm.launch(write(toy(checkpoint={"every": 0})), out=uri)
+    stale, manifest = [storage.Mirror(uri).manifest()], storage.Mirror.manifest
+    raywm.resume(uri, ["stop.iterations=8"])  # which deletes both checkpoints that the stale manifest lists
+    monkeypatch.setattr(storage.Mirror, "manifest", lambda self: stale.pop() if stale else manifest(self))
+    pull.command(uri, tmp_path / "copy")
+    state, faults = Checkpoints(tmp_path / "copy" / "trials" / "seed0" / "checkpoints").read_newest()
+    assert (state["status"]["iteration"], faults) == (8, [])
+
+    (tmp_path / "run" / "experiment.yaml").unlink()
+    with pytest.raises(raywm.InputError, match=r"it lacks experiment\.yaml"):
+        pull.command(uri, tmp_path / "copy")
+
+
 def test_storage_that_cannot_be_written_is_refused_soon(write, endpoint, tmp_path):
     (tmp_path / "a file").touch()
     with socket.socket() as closed:
