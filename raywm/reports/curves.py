@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from raywm.errors import InputError, nearest
+
 POINTS = 1000
 RESAMPLES = 1000
 STATISTICS = {"mean": "mean", "iqm": "interquartile mean"}
@@ -18,6 +20,12 @@ class Curve:
     low: np.ndarray
     high: np.ndarray
     seeds: np.ndarray  # how many stand behind each point
+
+
+def check_statistic(name: str) -> str:
+    if name.lower() not in STATISTICS:
+        raise InputError(f"unknown statistic {name!r}. {nearest(name, STATISTICS)}", "--stat")
+    return name.lower()
 
 
 def smooth(y: np.ndarray, window: int) -> np.ndarray:

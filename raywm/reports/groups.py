@@ -3,15 +3,15 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from raywm.errors import InputError, nearest
+from raywm.reports.differences import differing, dotted, tell_apart
 from raywm.runs.run import Run, open_run
 from raywm.stored import Tree
 
@@ -20,7 +20,6 @@ Runs = Iterable[str | os.PathLike[str] | Run]
 SHORT = 0.9  # of the longest seed's iterations and steps
 _BUDGET = ("seed", "stop", "eval", "checkpoint")  # these never change what is learned at a given step
 _HARDWARE = ("workers", "resources", "inference")  # and these change only how long it takes
-
 _TASK = ("env.kwargs", "env.wrappers", "env.max_steps", "code")
 
 
@@ -80,30 +79,6 @@ class Group:
         return "short" if all(behind) else None
 
 
-def show(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _dotted(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def differing(settings: Collection[Tree]) -> list[str]:
-    """The keys whose values differ. One that only some algorithms have is compared among those."""
-    keys = []
-    for key in dict.fromkeys(key for each in settings for key in each):
-        owners = {each["algorithm"] for each in settings if key in each}
-        if len({json.dumps(each.get(key)) for each in settings if each["algorithm"] in owners}) > 1:
-            keys.append(key)
-    return keys
-
-
 def _code_digest(run: Run) -> Tree:
     """Runs that name the same file are not on the same environment if it was edited in between."""
     paths = [run.path / "code" / name for name in run.info["files"] if name.endswith(".py")]
@@ -139,7 +114,10 @@ def read_groups(runs: Runs, say: Say, only: Collection[str] | None = None, timed
         for status in run.status()["trials"]:
             if (folder := folders.get(status["id"])) is None:  # drawn by a search a moment ago
                 continue
-            table, settings = folder.metrics, dict(_dotted(folder.record()["experiment"])) | code
+            table, record = folder.metrics, folder.record()
+            settings = dict(dotted(record["experiment"])) | code
+            if "donor" in record:  # under PBT, equal settings at the end do not make the same trial
+                settings["pbt"] = f"{record['configuration']} from {record['donor']}"
             known |= dict.fromkeys(names := _numeric(table))
             kept = (name for name in names if only is None or name in only)
             seed = Seed(run, status, settings, {name: np.array(table[name].to_numpy(), np.float64) for name in kept})
@@ -181,15 +159,9 @@ def _label(groups: list[Group]) -> None:
         name = folders.pop() if len(folders) == 1 else group.seeds[0].run.info["name"]
         namesakes.setdefault((group.env, name), []).append(group)
     for (_, name), alike in namesakes.items():
-        keys = differing([group.settings for group in alike])
-        # Another search method, say, brings other defaults along, and they need not be spelt out.
         searched = tuple(key for group in alike for key in group.seeds[0].status["values"])
-        chosen = [key for key in keys if key.startswith(searched) or key.endswith(("algorithm", ".method"))]
-        if len({json.dumps([group.settings.get(key) for key in chosen]) for group in alike}) == len(alike):
-            keys = chosen
-        for group in alike:
-            own = (f"{key}={show(group.settings[key])}" for key in keys if key in group.settings)
-            group.label = " ".join([name, *own])
+        for group, words in zip(alike, tell_apart([group.settings for group in alike], searched), strict=True):
+            group.label = " ".join([name, *words])
 
 
 def by_env(groups: Iterable[Group]) -> dict[str, list[Group]]:

@@ -13,10 +13,9 @@ from PIL import Image
 
 from raywm import __version__
 from raywm.reports import diagnostics, exhibits, figures, tables
-from raywm.reports.curves import STATISTICS
+from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.groups import Group, Runs, Say, by_env, read_groups
 from raywm.reports.output import destination, replacing, write_csv
-from raywm.reports.plot import check_statistic
 from raywm.stored import Tree
 from raywm.worlds.make import go_headless
 

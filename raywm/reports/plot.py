@@ -8,19 +8,13 @@ from matplotlib.figure import Figure
 
 from raywm.errors import InputError, nearest
 from raywm.reports import figures
-from raywm.reports.curves import STATISTICS
+from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.figures import Line
 from raywm.reports.groups import Group, Runs, Say, by_env, read_groups
 from raywm.reports.output import destination, replacing, write_csv
 
 X_NAMES = {"steps": "env_steps", "time": "seconds", "iterations": "iteration", "imagined": "imagined_steps"}
 _FLAGS = {"running": "is still running", "stopped": "was stopped", "cut": "was cut by the scheduler", "short": "ended"}
-
-
-def check_statistic(name: str) -> str:
-    if name.lower() not in STATISTICS:
-        raise InputError(f"unknown statistic {name!r}. {nearest(name, STATISTICS)}", "--stat")
-    return name.lower()
 
 
 def plot(

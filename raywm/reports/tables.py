@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from raywm.reports.curves import STATISTICS, estimate
-from raywm.reports.groups import Group, Seed, differing, show
+from raywm.reports.differences import differing, show
+from raywm.reports.groups import Group, Seed
 from raywm.runs.run import Run
 
 MOST_SETTINGS = 40_000  # cells

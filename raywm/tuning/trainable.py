@@ -121,7 +121,7 @@ class TrialGroup(tune.Trainable):
             document = Document(record["experiment"])
             for key, value in values.items():
                 document.set(key, value, "pbt")
-            stored.write_json(folder.path / "trial.json", record | {"values": values})
+            stored.write_json(folder.path / "trial.json", record | {"values": values, "donor": origin["group"]})
         self._open()
         for trial in self._trials.values():
             seed = trial.settings.seed

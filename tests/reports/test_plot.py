@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 
+from raywm import stored
 from raywm.errors import InputError
 from raywm.reports.plot import plot
 from raywm.runs import locks
@@ -34,6 +35,20 @@ def test_seeds_from_several_folders_are_grouped_by_configuration(written, draw):
     assert {"study search.sigma=0.1 (2 seeds)", "study search.sigma=0.2 (2 seeds)", "real steps"} <= set(texts)
     numbers = [[float(row[key]) for key in ("env_steps", "mean", "low", "high", "seeds")] for row in rows[:4]]
     assert numbers == [[100, 2, 1, 3, 2], [200, 3.5, 2, 5, 2], [300, 5, 3, 7, 2], [400, 6.5, 4, 9, 2]]
+
+
+def test_pbt_trials_that_end_with_the_same_settings_are_both_drawn(written, draw):
+    run = written("a", {0: RISING, 1: [(100, 0.0), (400, 9.0)]})
+    for name, changes in (
+        ("seed0", {"configuration": "c0000"}),
+        ("seed1", {"configuration": "c0001", "donor": "c0000"}),
+    ):
+        record = stored.read_json(path := run / "trials" / name / "trial.json")
+        record["experiment"]["seed"] = 0
+        stored.write_json(path, record | changes)
+    texts, _, said = draw(run)
+    assert {"a (1 seed)", "a pbt=c0001 from c0000 (1 seed)"} <= set(texts)
+    assert "left out" not in said
 
 
 def test_against_time_other_hardware_is_another_curve(written, draw):

@@ -1,0 +1,41 @@
+"""Comparing trials' settings, each a flat mapping by dotted key."""
+
+import json
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from raywm.stored import Tree
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def dotted(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def differing(settings: Collection[Tree]) -> list[str]:
+    """The keys whose values differ. One that only some algorithms have is compared among those."""
+    keys = []
+    for key in dict.fromkeys(key for each in settings for key in each):
+        owners = {each["algorithm"] for each in settings if key in each}
+        if len({json.dumps(each.get(key)) for each in settings if each["algorithm"] in owners}) > 1:
+            keys.append(key)
+    return keys
+
+
+def tell_apart(settings: list[Tree], searched: tuple[str, ...]) -> list[list[str]]:
+    """For each, the `key=value` words that set it off from the others."""
+    keys = differing(settings)
+    # Another search method, say, brings other defaults along, and they need not be spelt out.
+    chosen = [key for key in keys if key.startswith(searched) or key.endswith(("algorithm", ".method"))]
+    if len({json.dumps([each.get(key) for key in chosen]) for each in settings}) == len(settings):
+        keys = chosen
+    return [[f"{key}={show(each[key])}" for key in keys if key in each] for each in settings]
