@@ -17,8 +17,9 @@ from raywm.worlds.instances import Instances, instances
 from raywm.worlds.mujoco_rules import RULES, beyond_rules
 from raywm.worlds.settings import EnvSettings, TaskSettings
 
-Path = Literal["mujoco.batch", "envpool", "doom", "lockstep", "one at a time"]
-_WIDTHS = {"mujoco.batch": 4096, "envpool": 256, "doom": 1, "lockstep": 64, "one at a time": 1}
+Path = Literal["mujoco.batch", "envpool", "numpy", "doom", "lockstep", "one at a time"]
+_WIDTHS = {"mujoco.batch": 4096, "envpool": 256, "numpy": 128, "doom": 1, "lockstep": 64, "one at a time": 1}
+DASHBOARD = 0.875  # where CarRacing's begins, from the top of its frame
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,13 @@ class RealWorld:
     def instances(self) -> Instances:
         return instances(self.env, self.tasks, bool(self.frames and self.frames.source == "render"))
 
+    @property
+    def approximate(self) -> bool:
+        """Whether this is a stand-in that differs from the environment. `mujoco.batch` gives the same states."""
+        return self.path in ("envpool", "numpy")
+
     def plain(self) -> Self:
-        """The same environment with no stand-in that differs from it. `mujoco.batch` gives the same states."""
-        return replace(self, path="lockstep") if self.path == "envpool" else self
+        return replace(self, path="lockstep") if self.approximate else self
 
     def open(self, models: Models) -> World:
         if self.path == "mujoco.batch":
@@ -50,6 +55,10 @@ class RealWorld:
             from raywm.worlds.envpool import EnvPoolWorld
 
             return EnvPoolWorld(self.env.id, self.instances.take(1)[0].action_space, self.max_steps, self.frames)
+        if self.path == "numpy" and self.frames:
+            from raywm.worlds.racing.world import RacingWorld
+
+            return RacingWorld(self.instances, self.max_steps, self.frames)
         return (DoomWorld if self.path == "doom" else GymWorld)(self.instances, self.frames)
 
 
@@ -88,6 +97,9 @@ def describe(env: EnvSettings, tasks: TaskSettings | None = None, frames: FrameS
 def _choose_path(
     env: EnvSettings, tasks: TaskSettings | None, frames: FrameSettings | None, built: gym.Env
 ) -> tuple[Path, str]:
+    if env.simulator == "numpy":
+        _require_racing(env, tasks, frames)
+        return "numpy", "tuned path (CarRacing in NumPy)"
     if frames and env.id.startswith("Vizdoom") and env.simulator == "auto" and not (env.wrappers or env.kwargs):
         return "doom", "ViZDoom, drawing only the frames that are used"
     stand_in = "mujoco.batch" if env.id in RULES else "envpool" if env.id == "CarRacing-v3" and frames else None
@@ -112,6 +124,17 @@ def _choose_path(
         "lockstep" if lockstep else "one at a time",
         f"{note}, not {stand_in} because {obstacle}" if stand_in else note,
     )
+
+
+def _require_racing(env: EnvSettings, tasks: TaskSettings | None, frames: FrameSettings | None) -> None:
+    if env.id != "CarRacing-v3" or env.wrappers or env.kwargs or tasks or not frames or frames.source == "render":
+        raise InputError(
+            "numpy stands in only for World Models on CarRacing-v3's own observations, with no kwargs or wrappers. "
+            "Use auto.",
+            "env.simulator",
+        )
+    if frames.crop[1] > DASHBOARD:
+        raise InputError(f"env.simulator: numpy draws no dashboard. Crop it: [0, {DASHBOARD}, 0, 1].", "frames.crop")
 
 
 def _is_image(space: gym.Space) -> bool:

@@ -35,8 +35,8 @@ class EnvSettings(Settings):
     """More files, folders or glob patterns beside the experiment that the environment needs."""
     lockstep: bool | Literal["auto"] = "auto"
     """Whether several instances may share a process. `auto` says yes only for Gymnasium's own environments."""
-    simulator: Literal["auto", "gymnasium"] = "auto"
-    """`auto` trains on `mujoco.batch` or EnvPool where they can stand in; `gymnasium` never does."""
+    simulator: Literal["auto", "gymnasium", "numpy"] = "auto"
+    """`auto` trains on `mujoco.batch` or EnvPool where they fit; `gymnasium` never does. `numpy` is for CarRacing."""
 
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:

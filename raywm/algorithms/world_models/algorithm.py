@@ -167,7 +167,7 @@ class WorldModels(Algorithm):
         senses, mean = self._sensing(), self.evolution.search.mean
         exact = replace(senses, model=replace(senses.model, precision="fp32"))
         arena = Arena(Perceived(self.described.world.plain(), exact), self.network, self.evolution.normaliser)
-        real = self.validate(arena, mean, block=1 if self.described.world.path == "envpool" else None)
+        real = self.validate(arena, mean, block=1 if self.described.world.approximate else None)
         dreamt = self.validate(replace(arena, world=self._dream()), mean) if self.settings.imagines else None
         return Evaluation(real.returns[0], real.steps, {"dream_return": float(dreamt.returns.mean())} if dreamt else {})
 
