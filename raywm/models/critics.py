@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raywm.models.graphs import Graphs
 from raywm.models.kernels import Activation, Adam
 from raywm.models.stack import Stack, Tape, initial
 from raywm.stored import Tree
@@ -20,6 +21,7 @@ class TwinCritics:
         hidden: Sequence[int],
         activation: Activation,
         rate: float,
+        tau: float,
         rng: np.random.Generator,
         device: str,
         precision: str,
@@ -27,21 +29,27 @@ class TwinCritics:
         widths = (inputs, *hidden, 1)
         start = initial(widths, 2, rng)
         self.online, self.target = (Stack(widths, start, activation, device, precision) for _ in range(2))
-        self._adam = Adam(self.online.parameters, rate)
+        self._adam, self._tau, self._graphs = Adam(self.online.parameters, rate), tau, Graphs()
 
-    def bootstrap(self, inputs: Tensor) -> Tensor:  # [B, in] -> [B]
-        return torch.minimum(*self.target(inputs)[..., 0])
+    def learn(self, inputs: Tensor, ahead: Tensor, known: Tensor, discount: Tensor, follow: bool = True) -> Tensor:
+        """A step toward `known` + `discount` · min Q'(`ahead`), all of B rows. Gives the errors [2, B].
 
-    def update(self, inputs: Tensor, targets: Tensor) -> Tensor:  # [B, in], [B] -> [2, B]
-        """A step on the sum of the two mean squared errors. Gives the errors."""
+        With `follow`, the targets then move toward the critics.
+        """
+        return self._graphs.run(self._step_and_follow if follow else self._step, inputs, ahead, known, discount)
+
+    def _step(self, inputs: Tensor, ahead: Tensor, known: Tensor, discount: Tensor) -> Tensor:
+        targets = known.addcmul(discount, torch.minimum(*self.target(ahead)[..., 0]))
         tape: Tape = []
         errors = self.online(inputs, tape) - targets[:, None]
-        self._adam.step(self.online.backward(tape, errors * (2 / len(targets))))
+        self._adam.step(self.online.backward(tape, errors * (2 / len(targets))))  # the sum of two mean squares
         self.online.changed()
         return errors[..., 0]
 
-    def move_target(self, tau: float) -> None:
-        self.target.follow(self.online, tau)
+    def _step_and_follow(self, *batch: Tensor) -> Tensor:
+        errors = self._step(*batch)
+        self.target.follow(self.online, self._tau)
+        return errors
 
     def state(self) -> Tree:
         return {"online": self.online.numpy(), "target": self.target.numpy(), "adam": self._adam.state()}
@@ -51,3 +59,4 @@ class TwinCritics:
             stack.set_precision(precision)
             stack.assign(state[name])
         self._adam.load(state["adam"])
+        self._graphs = Graphs()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raywm.models.graphs import Graphs
 from raywm.models.stack import Stack
 from raywm.stored import Tree
 
@@ -29,11 +30,19 @@ class Dynamics:
         self.bounds, self.inputs, self.targets = (
             torch.tensor(tree[name], device=device) for name in ("bounds", "inputs", "targets")
         )
+        self._graphs = Graphs()
 
     def step(self, observations: Tensor, actions: Tensor, noise: Tensor, elite: Tensor) -> tuple[Tensor, ...]:
         """`predict`, with each row naming its network."""
         groups = [(elite == index).nonzero()[:, 0] for index in range(self.elites)]
         return self.predict(observations, actions, noise, groups)
+
+    def deal(self, observations: Tensor, actions: Tensor, noise: Tensor, order: Tensor) -> tuple[Tensor, ...]:
+        """`predict`, with the rows dealt evenly to the elites in a shuffled `order`, so that shapes stay fixed."""
+        return self._graphs.run(self._deal, observations, actions, noise, order)
+
+    def _deal(self, observations: Tensor, actions: Tensor, noise: Tensor, order: Tensor) -> tuple[Tensor, ...]:
+        return self.predict(observations, actions, noise, order.tensor_split(self.elites))
 
     def predict(
         self, observations: Tensor, actions: Tensor, noise: Tensor, groups: Sequence[Tensor]

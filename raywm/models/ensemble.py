@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from raywm.errors import RunError
 from raywm.models.dynamics import bounded
+from raywm.models.graphs import Graphs
 from raywm.models.kernels import Adam
 from raywm.models.stack import Stack, Tape, unpack
 from raywm.stored import Tree
@@ -70,7 +71,7 @@ class Ensemble:
         self.networks = Stack(widths, np.concatenate(parts, 1, dtype=np.float32), "swish", device, precision)
         self.bounds = torch.tensor([[0.5], [-10.0]], device=device).repeat(1, widths[-1] // 2)
         self._adams = Adam(self.networks.parameters, rate), Adam(self.bounds, rate)
-        self._decay = torch.zeros_like(self.networks.parameters[0])
+        self._decay, self._graphs = torch.zeros_like(self.networks.parameters[0]), Graphs()
         layers = unpack(widths, self._decay)
         for index, (weights, _) in enumerate(layers, 1):  # a quarter, a half, then three quarters; all for the last
             weights.fill_(weight_decay * (1 if index == len(layers) else min(index, 3) / 4))
@@ -101,7 +102,7 @@ class Ensemble:
             for batch in zip(
                 *(each[torch.tensor(picks, device=device)].split(batch_size, 1) for each in data), strict=True
             ):
-                self.update(*batch)
+                self._graphs.run(self.update, *batch)
             errors = self._errors(*holdout[:2])
             improved = errors < (1 - GAIN) * best
             for index in np.flatnonzero(improved):
@@ -131,6 +132,7 @@ class Ensemble:
         return {"networks": self.networks.numpy(), "bounds": bounds, "adams": [each.state() for each in self._adams]}
 
     def load(self, state: Tree, precision: str) -> None:
+        self._graphs = Graphs()
         self.networks.set_precision(precision)
         self.networks.assign(state["networks"])
         self.bounds.copy_(torch.tensor(state["bounds"]))

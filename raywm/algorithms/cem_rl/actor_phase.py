@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raywm.models.graphs import Graphs
 from raywm.models.inference import Models, Shared
 from raywm.models.kernels import Activation, Adam, through
 from raywm.models.stack import Stack, Tape
@@ -14,15 +15,25 @@ from raywm.models.stack import Stack, Tape
 DRAWN = 64  # batches gathered at a time
 
 
-def ascend(actors: Stack, adam: Adam, critics: Stack, observations: Tensor) -> None:  # [P, B, O]
-    """One step on −Q for each of P actors, each with a critic of its own."""
-    acting: Tape = []
-    judging: Tape = []
-    actions = actors(observations, acting).tanh()
-    values = critics(torch.cat([observations, actions], -1), judging)
-    slope = critics.input_gradient(judging, torch.full_like(values, -1 / values.shape[1]), observations.shape[-1])
-    adam.step(actors.backward(acting, through("tanh", slope, actions)))
-    actors.changed()
+class Ascent:
+    """Steps on −Q for each of P actors, each with a critic of its own and a fresh Adam."""
+
+    def __init__(self, actors: Stack, critics: Stack, rate: float) -> None:
+        self._actors, self._critics, self._graphs = actors, critics, Graphs()
+        self.adam = Adam(actors.parameters, rate)
+
+    def step(self, observations: Tensor) -> None:  # [P, B, O]
+        self._graphs.run(self._step, observations)
+
+    def _step(self, observations: Tensor) -> None:
+        actors, critics, (_, rows, size) = self._actors, self._critics, observations.shape
+        acting: Tape = []
+        judging: Tape = []
+        actions = actors(observations, acting).tanh()
+        values = critics(torch.cat([observations, actions], -1), judging)
+        slope = critics.input_gradient(judging, torch.full_like(values, -1 / rows), size)
+        self.adam.step(actors.backward(acting, through("tanh", slope, actions)))
+        actors.changed()
 
 
 @dataclass(frozen=True)
@@ -47,12 +58,12 @@ class ActorPhase:
     ) -> Tensor:  # [P, D]
         actors = Stack(self.actor[0], members, self.actor[1], device, self.precision, batched)
         critics = Stack(self.critic[0], snapshots, self.critic[1], device, self.precision, batched)
-        adam, generators = Adam(actors.parameters, self.rate), [np.random.default_rng(seed) for seed in seeds]
+        ascent, generators = Ascent(actors, critics, self.rate), [np.random.default_rng(seed) for seed in seeds]
         for done in range(0, self.updates, DRAWN):
             shape = min(DRAWN, self.updates - done), self.batch_size
             picks = np.stack([rng.integers(len(self.observations), size=shape) for rng in generators], 1)
-            for batch in torch.tensor(self.observations[picks], device=device):
-                ascend(actors, adam, critics, batch)
+            for batch in torch.tensor(self.observations.take(picks, 0), device=device):
+                ascent.step(batch)
         return actors.parameters
 
 

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from raywm import seeds
-from raywm.algorithms.cem_rl.actor_phase import DRAWN, ascend
+from raywm.algorithms.cem_rl.actor_phase import DRAWN, Ascent
 from raywm.algorithms.cem_rl.settings import CEMRLExperiment
 from raywm.data.replay import Replay
 from raywm.data.windows import Windows
 from raywm.models.critics import TwinCritics
-from raywm.models.kernels import Adam
 from raywm.models.stack import Stack
 from raywm.stored import Tree
 
@@ -24,16 +23,16 @@ class Trainee:
 
     def __init__(self, td3: "TD3", member: np.ndarray) -> None:
         self.actor, self.target = td3.actor(member), td3.actor(member)
-        self.adam, self.updates = Adam(self.actor.parameters, td3.settings.actor_lr), 0
+        self.ascent, self.updates = Ascent(self.actor, td3.critics.online.first(), td3.settings.actor_lr), 0
 
     def state(self) -> Tree:
         networks = {"actor": self.actor.numpy(), "target": self.target.numpy()}
-        return {**networks, "adam": self.adam.state(), "updates": self.updates}
+        return {**networks, "adam": self.ascent.adam.state(), "updates": self.updates}
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
         self.target.assign(state["target"])
-        self.adam.load(state["adam"])
+        self.ascent.adam.load(state["adam"])
         self.updates = state["updates"]
 
 
@@ -43,7 +42,7 @@ class TD3:
         self.widths = (layout.observations, *settings.policy.hidden, layout.actions)
         critic, rng = settings.critic, seeds.rng(settings.seed, seeds.Purpose.INIT, 1)
         self.critics = TwinCritics(
-            layout.inputs, critic.hidden, critic.activation, settings.critic_lr, rng, device, precision
+            layout.inputs, critic.hidden, critic.activation, settings.critic_lr, settings.tau, rng, device, precision
         )
         self._losses: list[Tensor] = []
 
@@ -55,24 +54,20 @@ class TD3:
         actor = self.actor(member)
         for rows, noise in self.batches(replay, updates, rng):
             following = self._following(actor, rows.flatten(0, 1), noise.flatten(0, 1)).unflatten(0, rows.shape[:2])
-            errors = []
-            for batch, inputs in zip(rows, following, strict=True):
-                errors.append(self._update_critics(batch, inputs))
-                self.critics.move_target(self.settings.tau)
+            errors = [self.critics.learn(*batch) for batch in zip(*self._terms(rows, following), strict=True)]
             self._losses.append(torch.stack(errors).square().mean((1, 2)))
 
     def interleave(self, trainee: Trainee, replay: Replay, updates: int, rng: np.random.Generator) -> None:
         """Plain TD3: the actor and all targets move at every second critic update."""
-        first, tau = self.critics.online.first(), self.settings.tau
         for rows, noises in self.batches(replay, updates, rng):
             errors = []
             for batch, noise in zip(rows, noises, strict=True):
-                errors.append(self._update_critics(batch, self._following(trainee.target, batch, noise)))
                 trainee.updates += 1
-                if trainee.updates % DELAY == 0:
-                    ascend(trainee.actor, trainee.adam, first, batch[None, :, : self.layout.observations])
-                    trainee.target.follow(trainee.actor, tau)
-                    self.critics.move_target(tau)
+                following, moving = self._following(trainee.target, batch, noise), trainee.updates % DELAY == 0
+                errors.append(self.critics.learn(*self._terms(batch, following), moving))
+                if moving:
+                    trainee.ascent.step(batch[None, :, : self.layout.observations])
+                    trainee.target.follow(trainee.actor, self.settings.tau)
             self._losses.append(torch.stack(errors).square().mean((1, 2)))
 
     def batches(self, replay: Replay, count: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
@@ -94,7 +89,7 @@ class TD3:
         observations = self.layout.split(rows).following
         return torch.cat([observations, (actor.member(0, observations).tanh() + noise).clamp(-1, 1)], 1)
 
-    def _update_critics(self, batch: Tensor, following: Tensor) -> Tensor:
-        inputs, rewards, terminated, _ = self.layout.split(batch)
-        future = self.critics.bootstrap(following)
-        return self.critics.update(inputs, rewards[:, 0].addcmul(1 - terminated, future, value=self.settings.gamma))
+    def _terms(self, rows: Tensor, following: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """What `TwinCritics.learn` takes."""
+        inputs, rewards, terminated, _ = self.layout.split(rows)
+        return inputs.contiguous(), following, rewards[..., 0], self.settings.gamma * (1 - terminated)

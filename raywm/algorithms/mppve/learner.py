@@ -14,6 +14,7 @@ from raywm.data.windows import Windows
 from raywm.models.actors import tanh_gaussian
 from raywm.models.critics import TwinCritics
 from raywm.models.dynamics import Dynamics
+from raywm.models.graphs import Graphs
 from raywm.models.kernels import Adam
 from raywm.models.stack import Stack, Tape, initial
 from raywm.stored import Tree
@@ -43,12 +44,13 @@ class PlanLearner:
         rng = seeds.rng(settings.seed, seeds.Purpose.INIT)
         self.actor = Stack(widths, initial(widths, 1, rng), settings.policy.activation, device, precision)
         self.critics = TwinCritics(
-            layout.inputs, critic.hidden, critic.activation, settings.critic_lr, rng, device, precision
+            layout.inputs, critic.hidden, critic.activation, settings.critic_lr, settings.tau, rng, device, precision
         )
         self.log_alpha = torch.tensor([math.log(settings.alpha or 1)], device=device)
         self._adams = Adam(self.actor.parameters, settings.actor_lr), Adam(self.log_alpha, settings.alpha_lr)
         self._discounts = torch.tensor([settings.gamma**m for m in range(layout.steps)], device=device)
         self.model: Dynamics | None = None
+        self._graphs = Graphs()
 
     @property
     def alpha(self) -> Tensor:
@@ -61,7 +63,10 @@ class PlanLearner:
 
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = self.tensor(rng.standard_normal((1, self.layout.actions)))
-        return tanh_gaussian(self.actor.member(0, self.tensor(observation[None])), noise)[0][0].cpu().numpy()
+        return self._graphs.run(self._choose, self.tensor(observation[None]), noise)[0][0].cpu().numpy()
+
+    def _choose(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        return tanh_gaussian(self.actor.member(0, observations), noise)
 
     def draw(self, rows: int, rng: np.random.Generator) -> Draws:
         k = self.layout.steps
@@ -75,12 +80,13 @@ class PlanLearner:
         """k actions and k − 1 model steps. An unusable prediction ends a plan, as a terminal does."""
         alive, steps = torch.ones_like(observations[:, 0]), []
         for time, noise in enumerate(draws.actions):
-            actions, log_density = tanh_gaussian(self.actor.member(0, observations), noise)
+            actions, log_density = self._graphs.run(self._choose, observations, noise)
             steps.append((observations, alive, actions * alive[:, None], log_density * alive))
             if time < len(draws.model):
                 assert self.model is not None
-                groups = draws.order[time].tensor_split(self.model.elites)
-                following, _, ended, usable = self.model.predict(observations, actions, draws.model[time], groups)
+                following, _, ended, usable = self.model.deal(
+                    observations, actions, draws.model[time], draws.order[time]
+                )
                 if self.rule:
                     ended = torch.as_tensor(self.rule(following.cpu().numpy()), device=self.device)
                 alive = alive * (usable & ~ended)
@@ -96,10 +102,8 @@ class PlanLearner:
         plans = self.plan(following, draws)
         weight = settings.gamma**self.layout.steps * (1 - terminated)
         known = (rewards * self._discounts).sum(-1) - weight * self.alpha * plans.log_density.view(shape)
-        ahead, errors = torch.cat([following, plans.actions], 1).unflatten(0, shape), []
-        for now, then, base, discount in zip(inputs.contiguous(), ahead, known, weight, strict=True):
-            errors.append(self.critics.update(now, base.addcmul(discount, self.critics.bootstrap(then))))
-            self.critics.move_target(settings.tau)
+        ahead = torch.cat([following, plans.actions], 1).unflatten(0, shape)
+        errors = [self.critics.learn(*batch) for batch in zip(inputs.contiguous(), ahead, known, weight, strict=True)]
         return torch.stack(errors).square().mean()
 
     def update_actor(self, observations: Tensor, draws: Draws, length: int) -> Tensor:
@@ -107,8 +111,12 @@ class PlanLearner:
 
         No gradient passes through the model, so the planned states are constants and one backward pass serves all.
         """
-        k, rows, alpha = self.layout.steps, len(observations), self.alpha
-        plans, trained = self.plan(observations, draws), min(k, length + 1)  # later actions are detached
+        noise = draws.actions[: length + 1]  # later actions are detached
+        return self._graphs.run(self._improve, noise, *self.plan(observations, draws))
+
+    def _improve(self, noise: Tensor, *parts: Tensor) -> Tensor:
+        plans, (trained, rows, _) = Plans(*parts), noise.shape
+        k, alpha, observations = self.layout.steps, self.alpha, plans.observations[0]
         judging: Tape = []
         values = self.critics.online(torch.cat([observations, plans.actions], 1), judging)
         first = (values[0] <= values[1]).float()
@@ -117,7 +125,7 @@ class PlanLearner:
 
         acting: Tape = []
         outputs = self.actor(plans.observations[:trained].flatten(0, 1), acting).requires_grad_()
-        actions, log_density = tanh_gaussian(outputs.view(trained, rows, -1), draws.actions[:trained])
+        actions, log_density = tanh_gaussian(outputs.view(trained, rows, -1), noise)
         surrogate = ((alpha * log_density - (slope * actions).sum(-1)) * plans.alive[:trained]).sum() / rows
         gradient = self.actor.backward(acting, torch.autograd.grad(surrogate, outputs)[0])
         self._adams[0].step(gradient.mul_((self.settings.actor_grad_clip / (gradient.norm() + 1e-6)).clamp(max=1)))
@@ -137,6 +145,7 @@ class PlanLearner:
         }
 
     def load(self, state: Tree, precision: str) -> None:
+        self._graphs = Graphs()
         self.actor.set_precision(precision)
         self.actor.assign(state["actor"])
         self.critics.load(state["critics"], precision)

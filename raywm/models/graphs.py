@@ -1,0 +1,56 @@
+"""CUDA graphs. A small network's update is dozens of short kernels, and launching them takes longer than they do."""
+
+import gc
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+WARM_UP = 2  # plain calls before a recording, in which libraries set themselves up
+
+
+class _Recording:
+    def __init__(self, function: Callable[..., Any], tensors: tuple[Tensor, ...]) -> None:
+        self._inputs, self._graph = [each.clone() for each in tensors], torch.cuda.CUDAGraph()
+        collecting = gc.isenabled()
+        gc.disable()  # freeing an older graph would break the recording
+        try:
+            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+                self._outputs = function(*self._inputs)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def replay(self, tensors: tuple[Tensor, ...]) -> Any:
+        for mine, given in zip(self._inputs, tensors, strict=True):
+            mine.copy_(given)
+        self._graph.replay()
+        if isinstance(self._outputs, tuple):
+            return tuple(each.clone() for each in self._outputs)
+        return None if self._outputs is None else self._outputs.clone()
+
+
+class Graphs:
+    """Runs functions of tensors: as they are on a CPU, and from a recording for each name and shape on a GPU.
+
+    A function must change its state in place, never wait for the GPU, and use no Python value that changes.
+    """
+
+    enabled = True
+
+    def __init__(self) -> None:
+        self._calls: dict[Any, int] = {}
+        self._recordings: dict[Any, _Recording] = {}
+
+    def run(self, function: Callable[..., T], *tensors: Tensor) -> T:
+        if not (self.enabled and tensors[0].is_cuda):
+            return function(*tensors)
+        key = function.__name__, *(each.shape for each in tensors)
+        if key not in self._recordings:
+            self._calls[key] = self._calls.get(key, 0) + 1
+            if self._calls[key] <= WARM_UP:
+                return function(*tensors)
+            self._recordings[key] = _Recording(function, tensors)
+        return self._recordings[key].replay(tensors)
