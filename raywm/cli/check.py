@@ -5,7 +5,7 @@ EXAMPLE = "raywm check hopper-es search.population=64"
 
 def command(experiment: options.Experiment, overrides: options.Overrides = None) -> None:
     """Validate an experiment, step its environment, and estimate time and memory."""
-    from raywm.cli.display import clock
+    from raywm.cli.status_table import clock
     from raywm.runs.estimate import estimate
     from raywm.runs.plan import load_plan
 

@@ -28,7 +28,7 @@ def command(
         remote.in_background("launch", detach=True, experiment=experiment, overrides=overrides, run=out)
     else:
         from raywm import api
-        from raywm.cli.display import following
+        from raywm.cli.display import Display
 
-        with following() as display:
+        with Display().shown() as display:
             api.launch(experiment, overrides, out, progress=display)

@@ -18,7 +18,6 @@ Experiment = Annotated[
     ),
 ]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
-RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
 RunOrPolicy = Annotated[str, typer.Argument(metavar="RUN|POLICY", help="A run folder or a policy file.")]
 Trial = Annotated[str | None, typer.Option(help="A trial's id or seed. Default: the best trial.")]
 Which = Annotated[str, typer.Option(metavar="best|last", help="The policy that validated best, or the last one.")]

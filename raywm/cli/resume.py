@@ -17,7 +17,7 @@ def command(
         remote.in_background("resume", detach=True, run=run, overrides=overrides)
     else:
         from raywm import api
-        from raywm.cli.display import following
+        from raywm.cli.display import Display
 
-        with following() as display:
+        with Display().shown() as display:
             api.resume(run, overrides, progress=display)
