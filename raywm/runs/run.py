@@ -39,7 +39,10 @@ class TrialFolder:
         self.lock = path / "lock"
 
     def record(self) -> Tree:
-        """`configuration` (its name), `values` (of the search spaces) and `experiment` (every setting)."""
+        """`configuration` (its name), `values` (of the search spaces) and `experiment` (every setting).
+
+        Once PBT has replaced the trial's state, `donor` names the configuration that it last came from.
+        """
         return stored.read_json(self.path / "trial.json")
 
     def status(self) -> Tree:
@@ -73,6 +76,8 @@ class TrialFolder:
 
 class Run:
     """A run folder: its trials, their metrics and their policies."""
+
+    path: Path
 
     def __init__(self, path: Path) -> None:
         self.path = path
