@@ -32,6 +32,8 @@ def dense(x: Tensor, weights: Tensor, bias: Tensor, activation: Activation | Non
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[-1] == 1:
+        return a * b
     if a.dtype == torch.float32 and _suits_onednn(a, b):
         return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
     return a @ b

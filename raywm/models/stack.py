@@ -120,7 +120,7 @@ class Stack:
         parts = [gradient] if self._batched else gradient.unbind()
         return self._join(
             [
-                self._backward(layers, saved, part, None) @ layers[0][0][..., start:, :].mT
+                self._backward(layers, saved, part, None).float() @ layers[0][0][..., start:, :].mT
                 for layers, saved, part in zip(self._layers, tape, parts, strict=True)
             ]
         )
@@ -128,28 +128,33 @@ class Stack:
     def _join(self, parts: list[Tensor]) -> Tensor:
         return parts[0] if self._batched else parts[0][None] if len(parts) == 1 else torch.stack(parts)
 
-    def _forward(self, layers: Layers, x: Tensor, saved: list[tuple[Tensor, Tensor]] | None) -> Tensor:
+    def _forward(self, layers: Layers, x: Tensor, saved: Layers | None) -> Tensor:
+        """The tape is in the precision of the inner layers, so the whole backward pass is."""
+        inner = layers[len(layers) // 2][0].dtype
         for index, (weights, bias) in enumerate(layers, 1):
             given = x if x.dtype == weights.dtype else x.to(weights.dtype)
-            activation = self.activation if index < len(layers) else None
-            if saved is not None and activation == "swish":
-                kept = dense(given, weights, bias)
-                x = ACTIVATIONS[activation](kept)
+            if index == len(layers):
+                kept = y = dense(given, weights, bias)
+            elif saved is not None and self.activation == "swish":
+                kept = dense(given, weights, bias).to(inner)
+                y = ACTIVATIONS["swish"](kept)
             else:
-                kept = x = dense(given, weights, bias, activation)
+                kept = y = dense(given, weights, bias, self.activation).to(inner)
             if saved is not None:
-                saved.append((given, kept))
+                saved.append((x.to(inner), kept))
+            x = y
         return x
 
     def _backward(self, layers: Layers, saved: Layers, gradient: Tensor, out: Layers | None) -> Tensor:
         """Gives the gradient at the first layer's sums."""
+        gradient = gradient.to(saved[0][0].dtype)
         for index in reversed(range(len(layers))):
             weights, (given, kept) = layers[index][0], saved[index]
             if index < len(layers) - 1:
-                gradient = through(self.activation, gradient.to(kept.dtype), kept)
+                gradient = through(self.activation, gradient, kept)
             if out:
                 out[index][0].copy_(product(given.mT, gradient))
                 out[index][1].copy_(gradient.sum(-2, keepdim=gradient.ndim == 3))
             if index:
-                gradient = product(gradient, weights.mT)
+                gradient = product(gradient, weights.to(gradient.dtype).mT)
         return gradient
