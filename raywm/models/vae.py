@@ -16,7 +16,9 @@ class _Upsample(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = functional.conv2d(x, self.phases.weight, self.bias.repeat_interleave(4), padding=2)
+        # The same sums as `self.phases(x)`, whose backward pass oneDNN runs at half the speed.
+        kernels = self.phases.weight.transpose(0, 1).flip(2, 3)
+        x = functional.conv_transpose2d(x, kernels, self.bias.repeat_interleave(4))
         return functional.pixel_shuffle(x, 2)
 
 
