@@ -13,6 +13,7 @@ from raywm.algorithms.registry import IDLE_RULE, ignores_rule, parse_experiment
 from raywm.errors import InputError
 from raywm.runs import search_space
 from raywm.runs.document import Document, parse_override, read_document
+from raywm.runs.run import open_run
 from raywm.runs.search_space import MAX_TRIALS, TuneSettings
 from raywm.runs.shipped import FOLDER, find_experiment
 from raywm.stored import Tree, map_leaves
@@ -60,9 +61,16 @@ def change_inputs(values: Tree, change: Callable[[str], str]) -> None:
 
 
 def _anchored(root: Path, text: str) -> str:
-    """An absolute path: beside the experiment if the input is there, else from the working folder."""
+    """An absolute path: beside the experiment if the input is there, else from the working folder.
+
+    A run of several trials stands for the one that `raywm eval` would score, if that one has a policy yet.
+    """
     path = Path(text).expanduser()
-    return str(root / path if (root / path).exists() else path.absolute())
+    path = root / path if (root / path).exists() else path.absolute()
+    with contextlib.suppress(InputError):
+        if len((run := open_run(path)).trials) > 1 and run.trial().policy_path("last").exists():
+            return str(run.trial().path)
+    return str(path)
 
 
 def load_plan(source: Source, overrides: Overrides = None) -> "Plan":

@@ -122,6 +122,16 @@ def test_a_warm_start_takes_the_network_and_the_normaliser(launch):
     assert raywm.resume(warm.path, {"stop.iterations": 2}).status()["trials"][0]["iteration"] == 2
 
 
+def test_a_warm_start_from_several_trials_takes_the_winner(launch):
+    first = launch(toy(seeds=[0, 1]))
+    loser, winner = first.trials
+    loser.update_status(best_return=-1e9)
+    for source, trial in ((first, winner), (loser, loser)):
+        changes = {"policy": {"init": str(source.path)}, "search": {"learning_rate": 1e-9}, "stop": {"iterations": 1}}
+        expected = first.policy(trial=trial.id).parameters
+        np.testing.assert_allclose(launch(toy(**changes)).policy().parameters, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(("fault", "message"), [("raise", r"(?s)toys\.py.*the gearbox fell off"), ("hang", "deadline")])
 def test_a_broken_environment_fails_the_run_with_its_cause(launch, fault, message):
     with pytest.raises(raywm.RunError, match=message):

@@ -32,8 +32,9 @@ class PolicySettings(NetworkSettings):
 
 
 def policy_file(path: str) -> Path:
-    """The file itself, or the best policy of a run's first trial."""
-    return next(iter(sorted(Path(path).glob("trials/*/best.safetensors"))), Path(path))
+    """The file itself, or the best policy of a trial or of a run's first trial; before any validation, the last."""
+    patterns = (f"{folder}{which}.safetensors" for which in ("best", "last") for folder in ("", "trials/*/"))
+    return next((file for pattern in patterns for file in sorted(Path(path).glob(pattern))), Path(path))
 
 
 class Evolving(Experiment):
