@@ -27,6 +27,10 @@ def seconds(*arguments: str) -> float:
     return statistics.median(times)
 
 
+def is_driver(title: str) -> bool:
+    return "TrialGroup" in title or "Trainable" in title  # Tune renames it during a step
+
+
 def peaks(*arguments: str) -> dict[str, float]:
     """Run a command, and give the peak resident megabytes of the launcher, a driver and a worker."""
     launcher = psutil.Popen([*RAYWM, *arguments], stdout=subprocess.DEVNULL)
@@ -42,7 +46,7 @@ def peaks(*arguments: str) -> dict[str, float]:
                     if "Rollout" in title or "Job" in title
                     else "driver"
                 )
-                if process is launcher or (title.startswith("ray::") and (role == "worker" or "TrialGroup" in title)):
+                if process is launcher or (title.startswith("ray::") and (role == "worker" or is_driver(title))):
                     peak = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
                     found[role] = max(found.get(role, 0), int(peak) / 1024)
         except (psutil.Error, OSError, IndexError):

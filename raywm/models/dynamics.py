@@ -22,8 +22,6 @@ def bounded(raw: Tensor, bounds: Tensor) -> Tensor:
 class Dynamics:
     """Each network maps standardised (s, a) to the mean and log-variance of standardised (Δs, r), and maybe a logit."""
 
-    served = ("step",)
-
     def __init__(self, tree: Tree, device: str, precision: str) -> None:
         self.device, self.elites = device, len(tree["parameters"])
         self.networks = Stack(tree["widths"], tree["parameters"], "swish", device, precision)

@@ -45,7 +45,7 @@ def version_of(tree: Tree) -> str:
 
 
 def load_model(tree: Tree, device: str = "cpu", precision: str = "fp32") -> Any:
-    """A model whose `served` methods map a batch of tensors to a tuple of tensors, row by row."""
+    """A model whose methods map a batch of tensors to a tuple of tensors, row by row."""
     return importlib.import_module(KINDS[tree["kind"]]).load(tree, device, precision)
 
 

@@ -9,6 +9,15 @@ from raywm.errors import InputError
 from raywm.settings import Fraction, Settings
 
 
+def resize(image: np.ndarray, size: int) -> np.ndarray:
+    import cv2
+
+    cv2.setNumThreads(1)
+    # Bilinear sampling is much cheaper than averaging, and misses nothing until a frame is halved.
+    method = cv2.INTER_AREA if max(image.shape[:2]) > 2 * size else cv2.INTER_LINEAR
+    return cv2.resize(np.ascontiguousarray(image), (size, size), interpolation=method)
+
+
 class FrameSettings(Settings):
     source: Literal["auto", "observation", "render"] = "auto"
     """Where frames come from. `auto` takes an image in the observation if there is one, and otherwise renders."""
@@ -37,7 +46,6 @@ class FrameSettings(Settings):
         """A fresh uint8 [size, size, channels] frame. Floating-point images are taken to be in [0, 1]."""
         import cv2
 
-        cv2.setNumThreads(1)
         image = np.asarray(shown if self.key is None else shown[self.key])
         if image.ndim not in (2, 3):
             hint = " Pass env.render()." if self.source == "render" else ""
@@ -48,9 +56,7 @@ class FrameSettings(Settings):
             image = (image * 255.0 + 0.5 if image.dtype.kind in "fb" else image).clip(0, 255).astype(np.uint8)
         top, bottom, left, right = (round(edge * image.shape[index // 2]) for index, edge in enumerate(self.crop))
         image = image[top : max(bottom, top + 1), left : max(right, left + 1)]
-        # Bilinear sampling is much cheaper than averaging, and misses nothing until a frame is halved.
-        method = cv2.INTER_AREA if max(image.shape[:2]) > 2 * self.size else cv2.INTER_LINEAR
-        image = cv2.resize(np.ascontiguousarray(image), (self.size, self.size), interpolation=method)
+        image = resize(image, self.size)
         if image.ndim == 2:
             return np.repeat(image[..., None], self.shape[2], 2)
         image = np.ascontiguousarray(image[..., :3])

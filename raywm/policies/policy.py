@@ -22,6 +22,10 @@ from raywm.stored import Tree
 ENDLESS = 50_000  # steps after which an episode with no time limit is taken never to end
 
 
+def never_ended() -> InputError:
+    return InputError(f"an episode ran {ENDLESS:,} steps without ending. Set a limit.", "env.max_steps")
+
+
 @dataclass(eq=False, repr=False)
 class Policy:
     """Everything between a raw observation and a legal action."""
@@ -108,7 +112,7 @@ class Policy:
             if terminated or truncated:
                 return total, steps
             if steps == ENDLESS and not (env.spec and env.spec.max_episode_steps):
-                raise InputError(f"an episode ran {ENDLESS:,} steps without ending. Set a limit.", "env.max_steps")
+                raise never_ended()
 
     def adapt(self, env: Env, task: Any = None, seed: int = 0) -> Self:
         """Adapt to the task that `env` poses, or to `task`, passed as a reset option. Changes and returns self."""

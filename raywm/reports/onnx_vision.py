@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 from torch import nn
 
 from raywm.errors import InputError
+from raywm.policies.frames import resize
 from raywm.policies.policy import Policy
 from raywm.reports.onnx_graph import Graph
 from raywm.spaces import parts
@@ -14,10 +14,9 @@ from raywm.spaces import parts
 
 def _resize_matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     """OpenCV's resizing is linear and separable, so probing it gives rows [size, H] and columns [W, size]."""
-    method = cv2.INTER_AREA if max(height, width) > 2 * size else cv2.INTER_LINEAR
 
     def resized(line: np.ndarray) -> np.ndarray:
-        return cv2.resize(np.broadcast_to(line, (height, width)).copy(), (size, size), interpolation=method)
+        return resize(np.broadcast_to(line, (height, width)).copy(), size)
 
     rows = [resized(each[:, None])[:, 0] for each in np.eye(height, dtype=np.float32)]
     return np.stack(rows, 1), np.stack([resized(each)[0] for each in np.eye(width, dtype=np.float32)])

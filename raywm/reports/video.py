@@ -127,11 +127,8 @@ def _picture(env: gym.Env, policy: Policy, observation: Any, name: str) -> np.nd
     shown: Any = None
     with contextlib.suppress(NotImplementedError):
         shown = env.render()
-    if shown is None:
-        parts = spaces.parts(env.observation_space) or [(None, env.observation_space)]
-        keys = [key for key, part in parts if len(part.shape or ()) in (2, 3) and sorted(part.shape or ())[-2] >= 8]
-        if keys := [policy.frames.key] if policy.frames else keys:
-            shown = observation if keys[0] is None else observation[keys[0]]
+    if shown is None and (keys := [policy.frames.key] if policy.frames else spaces.image_keys(env.observation_space)):
+        shown = observation if keys[0] is None else observation[keys[0]]
     image = np.asarray(shown)
     if image.ndim == 3 and image.shape[2] not in (1, 3, 4):
         image = image.transpose(1, 2, 0)

@@ -6,9 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from raywm.data.episode import Episode
-from raywm.errors import InputError
 from raywm.policies.normaliser import Normaliser
-from raywm.policies.policy import ENDLESS
+from raywm.policies.policy import ENDLESS, never_ended
 from raywm.worlds.base import Step, World
 
 # Sees each step: the live rows, what they saw, what they did, and what followed.
@@ -53,7 +52,7 @@ def play(
             world.keep(live)
             agent.keep(live)
         if time == ENDLESS and not limited:
-            raise InputError(f"an episode ran {ENDLESS:,} steps without ending. Set a limit.", "env.max_steps")
+            raise never_ended()
 
 
 class Statistics:

@@ -1,6 +1,6 @@
 """Settings of the searches, chosen by `method`."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -141,7 +141,8 @@ class CMASettings(SearchBase):
             )
 
 
-METHODS = ("openes", "nes", "ars", "pgpe", "cem", "cma")
+AnySearch = OpenESSettings | NESSettings | ARSSettings | PGPESettings | CEMSettings | CMASettings
+METHODS = tuple(each.model_fields["method"].default for each in get_args(AnySearch))
 
 
 def _with_method(given: Any) -> Any:
@@ -153,8 +154,4 @@ def _with_method(given: Any) -> Any:
     return {**given, "method": method}
 
 
-SearchSettings = Annotated[
-    OpenESSettings | NESSettings | ARSSettings | PGPESettings | CEMSettings | CMASettings,
-    Field(discriminator="method"),
-    BeforeValidator(_with_method),
-]
+SearchSettings = Annotated[AnySearch, Field(discriminator="method"), BeforeValidator(_with_method)]

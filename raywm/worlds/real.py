@@ -85,7 +85,7 @@ def describe(env: EnvSettings, tasks: TaskSettings | None = None, frames: FrameS
         spaces.to_tree(space)  # refuses those with no fixed size
     if frames and (frames := _find_frames(frames, built, env.id)).source == "render":
         built = instances(env, tasks, True).take(1)[0]
-    path, note = _choose_path(env, tasks, frames, built)
+    path, note = _choose_path(env, frames, built)
     limit = env.max_steps or (built.spec and built.spec.max_episode_steps)
     sim: Any = built.unwrapped
     survives = env.id in RULES and not env.wrappers and getattr(sim, "_terminate_when_unhealthy", False)
@@ -94,11 +94,9 @@ def describe(env: EnvSettings, tasks: TaskSettings | None = None, frames: FrameS
     return Described(world, built.observation_space, built.action_space, bonus, note)
 
 
-def _choose_path(
-    env: EnvSettings, tasks: TaskSettings | None, frames: FrameSettings | None, built: gym.Env
-) -> tuple[Path, str]:
+def _choose_path(env: EnvSettings, frames: FrameSettings | None, built: gym.Env) -> tuple[Path, str]:
     if env.simulator == "numpy":
-        _require_racing(env, tasks, frames)
+        _require_racing(env, frames)
         return "numpy", "tuned path (CarRacing in NumPy)"
     if frames and env.id.startswith("Vizdoom") and env.simulator == "auto" and not (env.wrappers or env.kwargs):
         return "doom", "ViZDoom, drawing only the frames that are used"
@@ -111,7 +109,7 @@ def _choose_path(
         obstacle = f"of the kwargs {', '.join(kwargs)}"
     elif frames and frames.source == "render":
         obstacle = "frames are rendered"
-    elif stand_in == "envpool" and (tasks or not importlib.util.find_spec("envpool")):
+    elif stand_in == "envpool" and not importlib.util.find_spec("envpool"):
         obstacle = "the envpool extra is not installed"
     elif stand_in:
         return ("envpool" if stand_in == "envpool" else "mujoco.batch"), f"tuned path ({stand_in})"
@@ -126,8 +124,8 @@ def _choose_path(
     )
 
 
-def _require_racing(env: EnvSettings, tasks: TaskSettings | None, frames: FrameSettings | None) -> None:
-    if env.id != "CarRacing-v3" or env.wrappers or env.kwargs or tasks or not frames or frames.source == "render":
+def _require_racing(env: EnvSettings, frames: FrameSettings | None) -> None:
+    if env.id != "CarRacing-v3" or env.wrappers or env.kwargs or not frames or frames.source == "render":
         raise InputError(
             "numpy stands in only for World Models on CarRacing-v3's own observations, with no kwargs or wrappers. "
             "Use auto.",
@@ -137,16 +135,9 @@ def _require_racing(env: EnvSettings, tasks: TaskSettings | None, frames: FrameS
         raise InputError(f"env.simulator: numpy draws no dashboard. Crop it: [0, {DASHBOARD}, 0, 1].", "frames.crop")
 
 
-def _is_image(space: gym.Space) -> bool:
-    shape = space.shape or ()
-    if not isinstance(space, gym.spaces.Box) or len(shape) not in (2, 3) or sorted(shape)[-2] < 8:
-        return False
-    return len(shape) == 2 or shape[0] in (1, 3, 4) or shape[2] in (1, 3, 4)
-
-
 def _find_frames(frames: FrameSettings, built: gym.Env, name: str) -> FrameSettings:
     space = built.observation_space
-    images = [key for key, part in spaces.parts(space) or [(None, space)] if _is_image(part)]
+    images = spaces.image_keys(space)
     if frames.key is not None and frames.key not in images:
         raise InputError(f"the observation has no image {frames.key!r}. Its images: {images or 'none'}.", "frames.key")
     if images and frames.source != "render":

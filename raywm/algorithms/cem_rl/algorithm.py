@@ -10,8 +10,8 @@ from raywm.algorithms.base import Host
 from raywm.algorithms.cem_rl.actor_phase import ActorJob, ActorPhase
 from raywm.algorithms.cem_rl.settings import CEMRLExperiment
 from raywm.algorithms.cem_rl.td3 import TD3, Trainee
-from raywm.algorithms.es.evolution import FLAT, return_metrics
 from raywm.algorithms.off_policy import OffPolicy, require_finite
+from raywm.algorithms.returns import FLAT, return_metrics
 from raywm.data.replay import Replay
 from raywm.data.windows import Windows
 from raywm.errors import RunError

@@ -8,6 +8,7 @@ import numpy as np
 from raywm import seeds
 from raywm.algorithms.base import Host
 from raywm.algorithms.es.settings import INIT, Evolving
+from raywm.algorithms.returns import FLAT, return_metrics
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
@@ -15,16 +16,6 @@ from raywm.rollouts.scoring import Arena, score
 from raywm.search import shaping
 from raywm.search.registry import make_search
 from raywm.stored import Tree
-
-FLAT = (
-    "Every member of a generation scored the same, so nothing was learned. Is the reward constant, or sigma too small?"
-)
-
-
-def return_metrics(returns: np.ndarray) -> Tree:  # [P]
-    finite = returns[np.isfinite(returns)]
-    summary = {"mean": finite.mean(), "max": finite.max(), "min": finite.min()} if len(finite) else {}
-    return {f"train_return_{k}": float(v) for k, v in summary.items()} | {"non_finite": len(returns) - len(finite)}
 
 
 class Evolution:

@@ -7,7 +7,6 @@ import torch
 
 from raywm import seeds
 from raywm.algorithms.base import Evaluation, Host
-from raywm.algorithms.es.evolution import return_metrics
 from raywm.algorithms.mppve.bias import value_bias
 from raywm.algorithms.mppve.collector import Collector
 from raywm.algorithms.mppve.imagination import Imagination
@@ -15,6 +14,7 @@ from raywm.algorithms.mppve.learner import PlanLearner
 from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.mppve.termination import check_rule
 from raywm.algorithms.off_policy import OffPolicy, require_finite
+from raywm.algorithms.returns import return_metrics
 from raywm.data.windows import Windows
 from raywm.errors import RunError
 from raywm.models.dynamics import Dynamics

@@ -55,7 +55,7 @@ class RacingWorld:
             position = self._cars.position
             lost = np.maximum(np.abs(position.real), np.abs(position.imag)) > PLAYFIELD
             rewards += np.where(lost, -100, 1000 * (self._counts - before) / self._lengths - 0.1) * ~ended
-            self._time, self.steps = self._time + 1, self.steps + len(actions) - np.count_nonzero(ended)
+            self._time, self.steps = self._time + 1, self.steps + len(actions) - int(ended.sum())
             ended |= lost | (self._counts == self._lengths)
         return self._show(), rewards, ended, np.full(len(actions), self._time >= self._limit)
 
