@@ -16,6 +16,7 @@ from raywm.runs.document import Document, parse_override, read_document
 from raywm.runs.run import open_run
 from raywm.runs.search_space import MAX_TRIALS, TuneSettings
 from raywm.runs.shipped import FOLDER, find_experiment
+from raywm.search.settings import METHODS
 from raywm.stored import Tree, map_leaves
 from raywm.worlds.code import Code
 from raywm.worlds.probe import require_ending
@@ -32,11 +33,22 @@ def apply_overrides(document: Document, overrides: Overrides) -> list[str]:
         changes = [(key, _plain(value), f"override {key}") for key, value in overrides.items()]
     else:
         changes = [(*parse_override(text), text) for text in overrides or ()]
+    for key, value, _ in changes:
+        if key == "search.method" or (key == "search" and isinstance(value, dict) and "method" in value):
+            _drop_other_methods_keys(document.values.get("search"), value["method"] if key == "search" else value)
     for key, value, origin in changes:
         if key in ("seed", "seeds"):
             document.values.pop("seeds" if key == "seed" else "seed", None)
         document.set(key, value, origin)
     return [key for key, _, _ in changes]
+
+
+def _drop_other_methods_keys(search: Any, method: Any) -> None:
+    """So that any experiment can be tried with another search. A misspelt key stays, and is refused."""
+    if isinstance(search, dict):
+        old, new = (METHODS.get(str(name).strip().lower()) for name in (search.get("method", "openes"), method))
+        for key in old.model_fields.keys() - new.model_fields.keys() if old and new else ():
+            search.pop(key, None)
 
 
 def _plain(value: Any) -> Any:

@@ -142,7 +142,7 @@ class CMASettings(SearchBase):
 
 
 AnySearch = OpenESSettings | NESSettings | ARSSettings | PGPESettings | CEMSettings | CMASettings
-METHODS = tuple(each.model_fields["method"].default for each in get_args(AnySearch))
+METHODS = {each.model_fields["method"].default: each for each in get_args(AnySearch)}
 
 
 def _with_method(given: Any) -> Any:

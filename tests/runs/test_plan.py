@@ -113,3 +113,10 @@ def test_the_remark_is_made_once_in_a_run(write, tmp_path):
     run = raywm.launch(path, {"env.terminated": "rules:fell"}, tmp_path / "run", progress=progress)
     raywm.resume(run.path, {"stop.iterations": 5}, progress=progress)
     assert sum("env.terminated: has no effect" in line for line in said) == 1
+
+
+@pytest.mark.parametrize("override", ["search.method=cma", "search={method: cma}"])
+def test_another_search_keeps_only_the_files_settings_that_it_has(override):
+    assert load_plan("swimmer-es", [override]).first.search.population == 16
+    with pytest.raises(raywm.InputError, match=r"search\.top: unknown"):
+        load_plan("swimmer-es", ["search.top=2", override])
