@@ -39,7 +39,12 @@ class MDNRNN(nn.Module):
         self._shape = (3, mixtures, latent)
 
     def forward(self, z: Tensor, actions: Tensor) -> Prediction:  # [B, T, ·], from a blank state
-        return self.predict(z, self.lstm(torch.cat([z, actions], -1))[0])
+        return self.unroll(z, actions, None)[0]
+
+    def unroll(self, z: Tensor, actions: Tensor, state: Tensor | None) -> tuple[Prediction, Tensor]:
+        """Goes on from `state`, which is h and c as [2, 1, B, H], and also gives the state after the last step."""
+        outputs, after = self.lstm(torch.cat([z, actions], -1), None if state is None else (state[0], state[1]))
+        return self.predict(z, outputs), torch.stack(after).detach().float()
 
     def advance(self, z: Tensor, action: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:  # one step, [B, ·]
         lstm = self.lstm

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from raywm.algorithms.world_models.fitting import Fitter, _cut, memory_loss
+from raywm.algorithms.world_models.fitting import Fitter, memory_loss
+from raywm.algorithms.world_models.sequences import cut, lanes
 from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
 from raywm.data.episode import Episode
 from raywm.errors import InputError
@@ -69,9 +70,8 @@ def test_stepping_equals_the_sequence_that_trains():
 def test_endings_weigh_more_and_their_next_frame_is_ignored():
     m = MDNRNN(3, 2, 8, 2).requires_grad_(False)
     m.outcome.weight.zero_(), m.outcome.bias.zero_()
-    loss = memory_loss(
-        m, torch.randn(1, 2, 3), torch.zeros(1, 1, 2), torch.full((1, 1), 2.0), torch.ones(1, 1), MemorySettings()
-    )
+    prediction = m(torch.randn(1, 1, 3), torch.zeros(1, 1, 2))
+    loss = memory_loss(prediction, torch.randn(1, 1, 3), torch.full((1, 1), 2.0), torch.ones(1, 1), MemorySettings())
     assert loss.item() == pytest.approx(10 * math.log(2) + 4)
 
 
@@ -89,10 +89,34 @@ def test_the_h_beside_a_z_has_not_seen_it():
 
 
 def test_pieces_keep_actions_beside_their_frames():
-    pieces = _cut(Episode(np.arange(11), np.arange(10), np.arange(10), True), 4)
+    pieces = cut(Episode(np.arange(11), np.arange(10), np.arange(10), True), 4)
     assert np.concatenate([piece.actions for piece in pieces]).tolist() == list(range(10))
     assert all(np.array_equal(piece.observations[:-1], piece.actions) for piece in pieces)
     assert [piece.terminated for piece in pieces] == [False, False, True]
+
+
+def test_a_lane_reads_whole_episodes_in_order():
+    episodes = [Episode(np.arange(n + 1), np.arange(n), np.arange(n), True) for n in (3, 8, 11)]
+    reading = lanes(episodes, 5, 4, np.random.default_rng(0))
+    before, going_on = next(reading)
+    assert not going_on.any()
+    for _ in range(20):
+        pieces, going_on = next(reading)
+        for old, new, on in zip(before, pieces, going_on, strict=True):
+            assert (on, new.actions[0]) == ((False, 0) if old.terminated else (True, old.actions[-1] + 1))
+        before = pieces
+
+
+def test_m_expects_as_many_endings_as_there_are_in_episodes_longer_than_a_sequence():
+    rng, blank = np.random.default_rng(0), np.zeros((400, 2, SMALL.latent), np.float32)
+    actions, rewards = np.zeros((400, SMALL.actions), np.float32), np.zeros(400, np.float32)
+    episodes = [
+        Episode(blank[: n + 1], actions[:n], rewards[:n], True) for n in rng.geometric(1 / 30, 400).clip(0, 399)
+    ]
+    memory = {"sequence": 8, "batch": 64, "learning_rate": 0.02, "done_weight": 1}
+    fitter = Fitter(WorldModel(SMALL), ModelSettings(sample=False, memory=memory))
+    fitter.fit_m(episodes, range(200), 200, rng)
+    assert fitter.measure_m(episodes[:200])["m_endings"] == pytest.approx(1, abs=0.3)
 
 
 def test_missing_weights_are_never_left_random():

@@ -1,6 +1,5 @@
 """Training V and M, a slice of batches at a time, and measuring them on held-out episodes."""
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -9,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raywm.algorithms.world_models.sequences import cut, lanes, pad
 from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
 from raywm.data.episode import Episode
 from raywm.errors import RunError
-from raywm.models.mdn_rnn import MDNRNN, mixture_nll
+from raywm.models.mdn_rnn import Prediction, mixture_nll
 from raywm.models.vae import vae_loss
 from raywm.models.world_model import WorldModel
 from raywm.stored import Tree
@@ -20,13 +20,14 @@ from raywm.stored import Tree
 HORIZON = 10  # of the multi-step error
 
 
-def memory_loss(m: MDNRNN, z: Tensor, actions: Tensor, rewards: Tensor, ends: Tensor, how: MemorySettings) -> Tensor:
-    """z is [B, T + 1, Z]; action t is taken on z_t and earns reward t. Gives [B, T]."""
-    prediction = m(z[:, :-1], actions)
-    loss = mixture_nll(prediction, z[:, 1:]) * (1 - ends)  # what follows an ending is often a blank screen
+def memory_loss(
+    prediction: Prediction, following: Tensor, rewards: Tensor, ends: Tensor, how: MemorySettings
+) -> Tensor:
+    """Against the z [B, T, Z], the scaled reward and the ending that followed each action. Gives [B, T]."""
+    loss = mixture_nll(prediction, following) * (1 - ends)  # what follows an ending is often a blank screen
     weights = 1 + (how.done_weight - 1) * ends
     loss = loss + weights * functional.binary_cross_entropy_with_logits(prediction.done, ends, reduction="none")
-    return loss + (prediction.reward - rewards / m.reward_scale).square() if how.reward_head else loss
+    return loss + (prediction.reward - rewards).square() if how.reward_head else loss
 
 
 class Fitter:
@@ -76,13 +77,17 @@ class Fitter:
                 m.reward_scale.fill_(
                     float(np.sqrt(np.square(np.concatenate([e.rewards for e in episodes])).mean())) or 1.0
                 )
-        pieces = [piece for episode in episodes for piece in _cut(episode, how.sequence)]
+        # The state is carried from piece to piece, as it is in a rollout, or M would not know its own long-run states.
+        reading = lanes(episodes, how.batch, how.sequence, rng)
+        state = torch.zeros(2, 1, how.batch, self.model.sizes.hidden, device=self.model.device)
 
         def loss() -> Tensor:
-            chosen = [pieces[index] for index in rng.integers(len(pieces), size=how.batch)]
-            latents, actions, rewards, ends, real = map(self._tensor, _pad(chosen))
+            nonlocal state
+            chosen, going_on = next(reading)
+            latents, actions, rewards, ends, real = map(self._tensor, pad(chosen))
             z = self._z(latents[:, :, 0], latents[:, :, 1], rng) if self._settings.sample else latents[:, :, 0]
-            return (memory_loss(m, z, actions, rewards, ends, how) * real).sum() / real.sum()
+            prediction, state = m.unroll(z[:, :-1], actions, state * self._tensor(going_on)[:, None])
+            return (memory_loss(prediction, z[:, 1:], rewards / m.reward_scale, ends, how) * real).sum() / real.sum()
 
         return self._descend("m", how.learning_rate, batches, total, loss)
 
@@ -100,7 +105,7 @@ class Fitter:
     def measure_m(self, episodes: list[Episode]) -> Tree:
         """Squared error of the expected z against the mean of the true one, beside predicting no change."""
         m, rng = self.model.m, np.random.default_rng(0)
-        latents, actions, _, ends, real = map(self._tensor, _pad([p for e in episodes for p in _cut(e, 64)][:32]))
+        latents, actions, _, ends, real = map(self._tensor, pad([p for e in episodes for p in cut(e, 64)][:32]))
         true, real = latents[:, :, 0], real * (1 - ends)
         z = self._z(true, latents[:, :, 1], rng) if self._settings.sample else true
         states = [(blank := z.new_zeros(len(z), self.model.sizes.hidden), blank)]
@@ -118,38 +123,21 @@ class Fitter:
             for name, predicted in (("", guess), ("_baseline", z[:, : shape[1]])):
                 error = ((predicted - true[:, ahead:]).square().mean(-1) * counted).sum() / counted.sum()
                 metrics[f"m_error_{'1' if ahead == 1 else 'multi'}{name}"] = error.item()
-        return metrics
+        return metrics | self._measure_endings(episodes, rng)
+
+    def _measure_endings(self, episodes: list[Episode], rng: np.random.Generator) -> Tree:
+        """The endings that M expects over whole episodes, for each real one."""
+        m, expected = self.model.m, 0.0
+        if not (real := sum(episode.terminated for episode in episodes)):
+            return {}
+        for episode in episodes:
+            mean, log_variance = self._tensor(episode.observations[None, :-1]).unbind(2)
+            z = self._z(mean, log_variance, rng) if self._settings.sample else mean
+            expected += (m(z, self._tensor(episode.actions[None]).float()).done - m.done_shift).sigmoid().sum().item()
+        return {"m_endings": expected / real}
 
 
 def finite(loss: Tensor, name: str, key: str) -> float:
     if not math.isfinite(value := loss.item()):
         raise RunError(f"{name}'s loss is {value}. Check the rewards, or lower world_model.{key}.learning_rate.")
     return value
-
-
-def _cut(episode: Episode, longest: int) -> list[Episode]:
-    """Equal pieces, so that every step is drawn as often as any other and endings keep their true rate."""
-    length = len(episode.rewards)
-    edges = np.linspace(0, length, -(-length // longest) + 1).round().astype(int)
-    return [
-        Episode(
-            episode.observations[a : b + 1],
-            episode.actions[a:b],
-            episode.rewards[a:b],
-            episode.terminated and b == length,
-        )
-        for a, b in itertools.pairwise(edges)
-    ]
-
-
-def _pad(pieces: list[Episode]) -> tuple[np.ndarray, ...]:
-    """Latents [B, T + 1, 2, Z], actions [B, T, A], then rewards, endings and a mask of real steps, each [B, T]."""
-    count, length = len(pieces), max(len(piece.rewards) for piece in pieces)
-    latents = np.zeros((count, length + 1, *pieces[0].observations.shape[1:]), np.float32)
-    actions = np.zeros((count, length, pieces[0].actions.shape[1]), np.float32)
-    rewards, ends, real = np.zeros((3, count, length), np.float32)
-    for row, piece in enumerate(pieces):
-        steps = len(piece.rewards)
-        latents[row, : steps + 1], actions[row, :steps], rewards[row, :steps] = piece[:3]
-        ends[row, steps - 1], real[row, :steps] = piece.terminated, 1
-    return latents, actions, rewards, ends, real

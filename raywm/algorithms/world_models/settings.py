@@ -61,7 +61,7 @@ class MemorySettings(Settings):
     batch: int = Field(32, ge=1, le=16_384)
     """Sequences in a batch."""
     sequence: int = Field(64, ge=1, le=100_000)
-    """Longest sequence. Longer episodes are cut into equal pieces."""
+    """Steps that a gradient flows back through. M's state is carried on through the rest of an episode."""
     learning_rate: PositiveFloat = 1e-3
     """Adam's step size. It falls to a tenth over the last third of the batches."""
     done_weight: PositiveFloat = 10.0
