@@ -16,7 +16,7 @@ from raywm.runs.plan import load_plan
 def mppve(device: str) -> float:
     """Real steps a second of acting and learning on Hopper, between refits."""
     changes = {"workers": 0, "resources.threads": 1, "dynamics.first_batches": 100, "rollouts.starts": 5000}
-    algorithm = load_plan("hopper-mppve", changes).first.build(Host(LocalPool(), None, device))
+    algorithm = load_plan("hopper-mppve-paper", changes).first.build(Host(LocalPool(), None, device))
     while algorithm.real.steps < algorithm.settings.random_steps:
         algorithm.step()
     algorithm.refit(algorithm.ensemble)

@@ -175,7 +175,7 @@ def seconds(work, repeats=1, clock=time.process_time):
 
 def warmed_up(precision, folder):
     changes = {"precision": precision, "workers": 0, "resources.threads": 1, "dynamics.first_batches": 300}
-    settings = load_plan("hopper-mppve", changes).first
+    settings = load_plan("hopper-mppve-paper", changes).first
     algorithm = settings.build(Host(LocalPool(), Store(Path(folder))))
     while algorithm.real.steps < settings.random_steps:
         algorithm.step()

@@ -14,7 +14,10 @@ from pathlib import Path
 import gymnasium as gym
 
 import raywm
-from raywm.rollouts.pool import one_thread
+from raywm.algorithms.base import Host
+from raywm.data.store import Store
+from raywm.rollouts.pool import LocalPool, one_thread
+from raywm.runs.plan import load_plan
 
 TOYS = Path(__file__).parents[1] / "tests" / "toys_pixels.py"
 FRAMES = """
@@ -31,19 +34,23 @@ LARGE_CONTROLLER = [
 
 
 def speed(run: str) -> None:
-    """Both on one core."""
-    policy = raywm.open_run(run).policy("last")
-    with tempfile.TemporaryDirectory() as scratch:
-        reuse = {"world_model.from": run, "policy.init": run, "search.sigma": 0.02, "search.population": 12}
-        settings = reuse | {"workers": 0, "resources.threads": 1, "stop.iterations": 1, "eval.episodes": 1}
-        with one_thread():
-            began = time.perf_counter()
-            steps = policy.play(gym.make("CarRacing-v3"), seed=0)[1]
-            plain = steps / (time.perf_counter() - began)
-        ours = raywm.launch("carracing-world-models", settings, scratch).metrics["steps_per_second"][0].as_py()
-    print(
-        f"Gymnasium, V and M one frame at a time: {plain:,.0f} steps/s; raywm: {ours:,.0f}, or {ours / plain:.1f} times"
-    )
+    """All on one core, with the run's V, M and controller."""
+    with one_thread():
+        policy, began = raywm.open_run(run).policy("last"), time.perf_counter()
+        steps = policy.play(gym.make("CarRacing-v3"), seed=0)[1]
+        plain = steps / (time.perf_counter() - began)
+    print(f"Gymnasium, V and M one frame at a time: {plain:,.0f} steps/s")
+    for simulator, changes in (("auto", {"search.population": 8, "episodes": 1}), ("numpy", {})):
+        reuse = {"world_model.from": run, "policy.init": run, "env.simulator": simulator, "workers": 0}
+        settings = load_plan("carracing-world-models", reuse | changes).first
+        with tempfile.TemporaryDirectory() as scratch, one_thread():
+            settings.take_inputs(store := Store(Path(scratch)))
+            algorithm = settings.build(Host(LocalPool(), store))
+            algorithm.start()
+            for _ in range(4 if simulator == "numpy" else 1):  # oneDNN compiles a kernel for each new batch size
+                metrics = algorithm.step()
+        rate = metrics["env_steps"] / metrics["seconds_rollouts"]
+        print(f"raywm, {algorithm.described.note}: {rate:,.0f} steps/s, or {rate / plain:.1f} times")
 
 
 def peak_mb(*arguments: str) -> float:

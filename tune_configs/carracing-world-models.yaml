@@ -1,18 +1,31 @@
-# World Models on CarRacing, sized for two cores. Extras: box2d, and envpool for speed. Not run to the end.
+# World Models on CarRacing, sized for two cores. Extra: box2d.
 algorithm: world-models
-env: {id: CarRacing-v3}
-stop: {minutes: 58}
-frames: {crop: [0, 0.875, 0, 1], action_repeat: 2}
+env: {id: CarRacing-v3, simulator: numpy}
+stop: {iterations: 720}
+frames: {crop: [0, 0.875, 0, 1], size: 32, action_repeat: 3}
 patience: 50
 # Random driving that keeps off the brake, so that the car reaches some bends.
-collect: {episodes: 320, hold: 8, low: [-0.35, -1, -1], high: [0.35, 0.4, -1]}
+collect: {episodes: 320, hold: 6, low: [-0.35, -1, -1], high: [0.35, 0.4, -1]}
 world_model:
   latent: 16
   hidden: 32
   sample: false
-  vae: {batches: 2500}
-  memory: {batches: 500, learning_rate: 0.003}
-policy: {squash: clip, initial_bias: [0, 0, -1]}
-search: {method: cma, population: 24, sigma: 0.1}
-block: 12
-eval: {every: 25, episodes: 6}
+  # Small frames have little error to save, so at the usual floor most of z goes unused.
+  vae: {batches: 2500, learning_rate: 0.002, kl_floor: 2.5}
+  memory: {batches: 1000, learning_rate: 0.003}
+rounds: {count: 2, generations: 30, share: 0.6}
+policy: {squash: clip, normalise: true, initial_bias: [0, 0, -1]}
+# Raw returns: by ranks, a crash counts no more than a slow lap, and the car learns to take risks.
+search:
+  method: pgpe
+  ranks: false
+  population: 48
+  sigma: 0.04
+  sigma_learning_rate: 0
+  learning_rate: 0.015
+  learning_rate_decay: 0.997
+episodes: 2
+same_episodes: true
+block: 48
+# An episode in Gymnasium costs as much as three generations, so only the end is validated.
+eval: {every: 720, episodes: 6}

@@ -1,18 +1,28 @@
 # A search over a grid of World Models' latent size and controller inputs, on CarRacing. Needs the box2d extra.
 algorithm: world-models
-env: {id: CarRacing-v3}
-stop: {minutes: 60}
-frames: {crop: [0, 0.875, 0, 1], action_repeat: 2}
+env: {id: CarRacing-v3, simulator: numpy}
+stop: {iterations: 520}
+frames: {crop: [0, 0.875, 0, 1], size: 32, action_repeat: 2}
 patience: 50
 collect: {episodes: 320, hold: 8, low: [-0.35, -1, -1], high: [0.35, 0.4, -1]}
 world_model:
   latent: {grid: [16, 32]}
   hidden: 32
   sample: false
-  vae: {batches: 2500}
-  memory: {batches: 500, learning_rate: 0.003}
+  vae: {batches: 2500, learning_rate: 0.002, kl_floor: 2.5}
+  memory: {batches: 1000, learning_rate: 0.003}
 features: {grid: [[z], [z, h]]}
-policy: {squash: clip, initial_bias: [0, 0, -1]}
-search: {method: cma, population: 24, sigma: 0.1}
-block: 12
-eval: {every: 25, episodes: 6}
+rounds: {count: 2, generations: 30, share: 0.6}
+policy: {squash: clip, normalise: true, initial_bias: [0, 0, -1]}
+search:
+  method: pgpe
+  ranks: false
+  population: 48
+  sigma: 0.04
+  sigma_learning_rate: 0
+  learning_rate: 0.015
+  learning_rate_decay: 0.996
+episodes: 2
+same_episodes: true
+block: 48
+eval: {every: 520, episodes: 6}

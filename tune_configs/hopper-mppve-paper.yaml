@@ -1,0 +1,7 @@
+# MPPVE on Hopper, with the authors' settings. Not run to the end.
+algorithm: mppve
+env: {id: Hopper-v5}
+stop: {env_steps: 1.05e5}
+plan_length: 3
+target_entropy: -1
+rollouts: {length: [1, 4], over: [2e4, 5e4]}
