@@ -1,6 +1,7 @@
 """CUDA graphs. A small network's update is dozens of short kernels, and launching them takes longer than they do."""
 
 import gc
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,7 +39,7 @@ class Graphs:
     A function must change its state in place, never wait for the GPU, and use no Python value that changes.
     """
 
-    enabled = True
+    enabled = os.environ.get("RAYWM_CUDA_GRAPHS") == "1"  # off by default until it has been seen to work on a GPU
 
     def __init__(self) -> None:
         self._calls: dict[Any, int] = {}

@@ -50,10 +50,13 @@ def load_model(tree: Tree, device: str = "cpu", precision: str = "fp32") -> Any:
 
 
 def local_call(model: Any) -> Callable[..., Arrays]:
+    """On one thread: more change the bits, and on a few rows they only wait for each other."""
     import torch
 
+    from raywm.models.torch_state import threads
+
     def call(method: str, *arrays: np.ndarray) -> Arrays:
-        with torch.inference_mode():
+        with torch.inference_mode(), threads(1):
             # Copies, since results can depend on how an array that came from Ray happens to be aligned.
             outputs = getattr(model, method)(*(torch.tensor(array, device=model.device) for array in arrays))
             return tuple(output.cpu().numpy() for output in outputs)

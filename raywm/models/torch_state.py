@@ -11,7 +11,9 @@ from raywm.stored import Tree
 
 @contextlib.contextmanager
 def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
+    if (before := torch.get_num_threads()) == count:
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield

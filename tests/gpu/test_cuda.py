@@ -38,6 +38,7 @@ def test_a_gpu_learns_what_a_cpu_does(name):
 
 @pytest.mark.parametrize("name", LEARNERS)
 def test_graphs_change_nothing_and_survive_a_load(name, monkeypatch):
+    monkeypatch.setattr(Graphs, "enabled", True)
     recorded = trained(name, "cuda", "bf16")
     recorded.load(recorded.state())
     recorded.step()

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from raywm.data.episode import Episode
 from raywm.errors import InputError
 from raywm.models.inference import load_model, local_call
 from raywm.models.mdn_rnn import MDNRNN, Prediction, mixture_nll, sample
+from raywm.models.torch_state import threads
 from raywm.models.vae import VAE, vae_loss
 from raywm.models.world_model import Sizes, WorldModel
 from raywm.policies.perception import Perception
@@ -117,6 +119,12 @@ def test_m_expects_as_many_endings_as_there_are_in_episodes_longer_than_a_sequen
     fitter = Fitter(WorldModel(SMALL), ModelSettings(sample=False, memory=memory))
     fitter.fit_m(episodes, range(200), 200, rng)
     assert fitter.measure_m(episodes[:200])["m_endings"] == pytest.approx(1, abs=0.3)
+
+
+def test_a_model_is_called_on_one_thread_whatever_its_caller_uses():
+    probe = SimpleNamespace(device="cpu", count=lambda: (torch.tensor(torch.get_num_threads()),))
+    with threads(3):
+        assert (local_call(probe)("count")[0], torch.get_num_threads()) == (1, 3)
 
 
 def test_missing_weights_are_never_left_random():
