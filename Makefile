@@ -22,9 +22,10 @@ lint: .venv/all
 	$(BIN)/lint-imports
 
 bench: .venv/all
-	$(BIN)/python -m benchmarks.es_speed
-	$(BIN)/python -m benchmarks.overheads
-	$(BIN)/python -m benchmarks.scores swimmer-es
+	tests/loopback $(BIN)/python -m benchmarks.time_to_score
+	tests/loopback $(BIN)/python -m benchmarks.es_speed
+	tests/loopback $(BIN)/python -m benchmarks.overheads
+	$(BIN)/python -m benchmarks.growth
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
