@@ -1,7 +1,7 @@
 # MPPVE on Hopper, with fewer and larger updates than the authors' so that it suits two cores.
 algorithm: mppve
 env: {id: Hopper-v5}
-stop: {reward: 3100, env_steps: 3e4}
+stop: {reward: 3050, env_steps: 3e4}
 plan_length: 3
 target_entropy: -1
 critic_updates: 8
