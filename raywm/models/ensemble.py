@@ -13,7 +13,8 @@ from raywm.errors import RunError
 from raywm.models.dynamics import bounded
 from raywm.models.graphs import Graphs
 from raywm.models.kernels import Adam
-from raywm.models.stack import Stack, Tape, unpack
+from raywm.models.layers import unpack
+from raywm.models.stack import Stack, Tape
 from raywm.stored import Tree
 
 BOUND_PENALTY = 0.01

@@ -11,7 +11,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from raywm.algorithms.off_policy import count_parameters
 from raywm.models.actors import tanh_gaussian
 from raywm.models.kernels import ACTIVATIONS
-from raywm.models.stack import unpack
+from raywm.models.layers import unpack
 from raywm.spaces import Actions
 
 

@@ -5,7 +5,7 @@ import torch
 from benchmarks.mppve_speed import PlainEnsemble, flatten, modules
 from raywm.algorithms.off_policy import ActorSettings
 from raywm.errors import RunError
-from raywm.models import dynamics
+from raywm.models import dynamics, native
 from raywm.models.actors import tanh_gaussian
 from raywm.models.ensemble import Ensemble, Examples
 from raywm.models.stack import Stack, initial
@@ -18,13 +18,16 @@ def normal(*shape):
     return torch.tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
 
 
-@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("route", ["best", "torch", "batched"])
 @pytest.mark.parametrize(
     ("activation", "precision", "tolerance"),
     [*((name, "fp32", 1e-5) for name in ("relu", "leaky_relu", "tanh", "swish")), ("tanh", "bf16", 0.02)],
 )
-def test_outputs_and_gradients_equal_autograd(activation, precision, tolerance, batched):
-    stack = Stack(WIDTHS, initial(WIDTHS, 2, np.random.default_rng(0)), activation, "cpu", precision, batched)
+def test_outputs_and_gradients_equal_autograd(activation, precision, tolerance, route, monkeypatch):
+    if route == "torch":
+        monkeypatch.setattr(native, "library", lambda: None)
+    start = initial(WIDTHS, 2, np.random.default_rng(0))
+    stack = Stack(WIDTHS, start, activation, "cpu", precision, route == "batched")
     networks, x, slope, tape = modules(stack), normal(2, 64, 5).requires_grad_(), normal(2, 64, 3), []
     wanted = torch.stack([network(rows) for network, rows in zip(networks, x, strict=True)])
     wanted.backward(slope)

@@ -1,0 +1,116 @@
+import ctypes
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from raywm.models import native
+from raywm.models.precision import processor_flags
+from raywm.models.stack import Stack, initial
+from raywm.models.torch_state import threads
+
+suited = "avx512_bf16" in processor_flags() and "amx_bf16" not in processor_flags()
+pytestmark = pytest.mark.skipif(not suited, reason="the kernels need avx512_bf16 and no AMX")
+WIDTHS = (7, 70, 33, 5)
+
+
+def normal(*shape):
+    return torch.tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
+
+
+def build(widths=WIDTHS, activation="tanh", precision="bf16", batched=False):
+    return Stack(widths, initial(widths, 2, np.random.default_rng(0)), activation, "cpu", precision, batched)
+
+
+def passes(stack, rows):
+    x, slope, tape = normal(2, rows, stack.widths[0]), normal(2, rows, stack.widths[-1]), []
+    return stack(x, tape), stack(x), stack.backward(tape, slope).clone(), stack.input_gradient(tape, slope, 0)
+
+
+@pytest.fixture
+def unbuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("RAYWM_NATIVE", raising=False)
+    native.library.cache_clear()
+    yield tmp_path / "raywm"
+    native.library.cache_clear()
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(st.integers(1, 140) | st.sampled_from([15, 16, 63, 64, 128]), min_size=2, max_size=5),
+    st.integers(1, 150),
+    st.sampled_from([(name, "fp32", 1e-4) for name in ("relu", "leaky_relu", "tanh", "swish")])
+    | st.sampled_from([("tanh", "bf16", 0.05), ("swish", "bf16", 0.05)]),
+    st.sampled_from([1, 3]),
+)
+def test_any_shape_equals_torch_and_keeps_to_its_memory(widths, rows, kind, count):
+    (activation, precision, tolerance), fenced = kind, []
+
+    def poisoned(size):  # NaN in both precisions, so reading what was never written shows
+        fenced.append(torch.full((size + 4096,), 255, dtype=torch.uint8))
+        return fenced[-1][:size]
+
+    with pytest.MonkeyPatch.context() as patch, threads(count):
+        patch.setattr(native, "_bytes", poisoned)
+        results = passes(build(widths, activation, precision), rows)
+    assert fenced and all((each[-4096:] == 255).all() for each in fenced)
+    for mine, theirs in zip(results, passes(build(widths, activation, "fp32", True), rows), strict=True):
+        assert (mine - theirs).norm() <= tolerance * theirs.norm() + 1e-6
+
+
+def test_the_bits_depend_on_neither_the_threads_nor_the_other_rows():
+    stack = build()
+    with threads(1):
+        alone = passes(stack, 201)
+    with threads(3):
+        assert all(map(torch.equal, alone, passes(stack, 201)))
+    assert torch.equal(stack.member(1, normal(2, 201, 7)[1, 100:101]), alone[0][1, 100:101])
+
+
+def test_a_change_reaches_both_passes_and_the_first_view():
+    stack, fresh = build(), build()
+    view, before = stack.first(), passes(stack, 9)
+    for each in (stack, fresh):
+        each.assign(2 * each.numpy())
+    assert all(map(torch.equal, passes(stack, 9), passes(fresh, 9)))
+    assert torch.equal(view(normal(2, 9, 7)[0]), passes(fresh, 9)[0][:1])
+    assert not torch.equal(before[3], passes(stack, 9)[3])
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky_relu", "tanh", "swish"])
+def test_nan_stays_in_its_row_and_large_inputs_stay_finite(activation):
+    x = 1e6 * normal(8, 7)
+    x[3, 2] = torch.nan
+    assert build(activation=activation).member(0, x).isfinite().all(1).tolist() == [row != 3 for row in range(8)]
+
+
+@pytest.mark.parametrize("x", [normal(4, 6), normal(4, 7).double(), normal(7)])
+def test_a_wrong_input_never_reaches_the_kernels(x):
+    with pytest.raises(ValueError, match="Expected float32"):
+        build().member(0, x)
+
+
+def test_without_a_compiler_torch_does_the_work(unbuilt, monkeypatch):
+    monkeypatch.setenv("CC", str(unbuilt / "missing"))
+    with pytest.warns(UserWarning, match="Install gcc"):
+        stack = build(precision="fp32")
+    torch.testing.assert_close(passes(stack, 9), passes(build(precision="fp32", batched=True), 9))
+
+
+def test_a_damaged_build_is_replaced(unbuilt, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(ctypes, "CDLL", lambda path: open(path).close())
+        native._load()
+    (built,) = unbuilt.iterdir()
+    built.write_bytes(b"")
+    assert native.library() is not None
+    assert built.stat().st_size
+
+
+def test_the_kernels_can_be_turned_off(unbuilt, monkeypatch):
+    monkeypatch.setenv("RAYWM_NATIVE", "0")
+    assert native.library() is None
+    assert not unbuilt.exists()
