@@ -10,6 +10,7 @@ from raywm.errors import InputError
 from raywm.stored import Tree
 
 UNBOUNDED = 1e30  # environments often write the largest float for "no bound"
+LOG_STD = (-20.0, 2.0)  # the limits of a tanh-Gaussian actor, in torch and in rollouts alike
 
 
 def parts(space: Space) -> list[tuple[Any, Space]]:

@@ -1,4 +1,4 @@
-"""A trial's large files, by name."""
+"""A trial's large files, by name, and finding those of another run."""
 
 import os
 import shutil
@@ -6,6 +6,13 @@ from pathlib import Path
 
 from raywm import stored
 from raywm.errors import InputError
+
+
+def find_files(path: str, pattern: str) -> list[Path]:
+    """The matching files in a folder, be it a plain one, a trial's or a run's. In a run, the first trial's with any."""
+    root = Path(path)
+    folders = (each / inner for each in (root, *sorted(root.glob("trials/*"))) for inner in ("", "data"))
+    return next(filter(None, (sorted(folder.glob(pattern)) for folder in folders)), [])
 
 
 class Store:

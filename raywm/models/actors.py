@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-LOG_STD = (-20.0, 2.0)
+from raywm.spaces import LOG_STD
 
 
 def tanh_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:  # [..., 2A], [..., A] -> [..., A], [...]

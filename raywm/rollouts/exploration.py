@@ -7,6 +7,7 @@ import numpy as np
 
 from raywm.rollouts.episodes import Agent
 from raywm.seeds import EpisodeNoise, Purpose
+from raywm.spaces import LOG_STD
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Exploration:
 
 def tanh_gaussian(outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
     half = outputs.shape[-1] // 2
-    return np.tanh(outputs[..., :half] + np.exp(outputs[..., half:].clip(-20, 2)) * noise)
+    return np.tanh(outputs[..., :half] + np.exp(outputs[..., half:].clip(*LOG_STD)) * noise)
 
 
 class _Exploring:

@@ -131,7 +131,8 @@ class Trial:
             metrics |= self._validate()
             status["seconds"] += time.monotonic() - stepped
         rate = taken["env_steps"] / (stepped - began)
-        status["steps_per_second"] = 0.7 * (status["steps_per_second"] or rate) + 0.3 * rate if rate else None
+        # Seconds a step are smoothed, not their inverse, or a quick warm-up would flatter the rate for long after.
+        status["steps_per_second"] = 1 / (0.7 / (status["steps_per_second"] or rate) + 0.3 / rate) if rate else None
         counts = {name: status[name] for name in _SAVED[:5]}
         row = {name: value.item() if isinstance(value, np.generic) else value for name, value in metrics.items()}
         self.latest = {**counts, "steps_per_second": rate, **row, **self.algorithm.pool.metrics()}

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.experiment import Experiment, Sizing
-from raywm.data.store import Store
+from raywm.data.store import Store, find_files
 from raywm.errors import InputError
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.policy import load_policy
@@ -32,9 +32,8 @@ class PolicySettings(NetworkSettings):
 
 
 def policy_file(path: str) -> Path:
-    """The file itself, or the best policy of a trial or of a run's first trial; before any validation, the last."""
-    patterns = (f"{folder}{which}.safetensors" for which in ("best", "last") for folder in ("", "trials/*/"))
-    return next((file for pattern in patterns for file in sorted(Path(path).glob(pattern))), Path(path))
+    """The file itself, or the best policy of a trial or a run; before any validation, the last."""
+    return (find_files(path, "best.safetensors") or find_files(path, "last.safetensors") or [Path(path)])[0]
 
 
 class Evolving(Experiment):

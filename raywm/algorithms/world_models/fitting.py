@@ -42,6 +42,11 @@ class Fitter:
     def _z(self, mean: Tensor, log_variance: Tensor, rng: np.random.Generator) -> Tensor:
         return mean + (0.5 * log_variance).exp() * self._tensor(rng.standard_normal(mean.shape, np.float32))
 
+    def _read(self, latents: Tensor, rng: np.random.Generator) -> Tensor:  # [B, T, 2, Z] -> [B, T, Z]
+        """What M is given of stored means and log-variances."""
+        mean, log_variance = latents.unbind(2)
+        return self._z(mean, log_variance, rng) if self._settings.sample else mean
+
     def _descend(self, name: str, rate: float, batches: range, total: int, loss: Callable[[], Tensor]) -> Tensor:
         optimiser, losses = self.optimisers[name], []
         for batch in batches:
@@ -85,7 +90,7 @@ class Fitter:
             nonlocal state
             chosen, going_on = next(reading)
             latents, actions, rewards, ends, real = map(self._tensor, pad(chosen))
-            z = self._z(latents[:, :, 0], latents[:, :, 1], rng) if self._settings.sample else latents[:, :, 0]
+            z = self._read(latents, rng)
             prediction, state = m.unroll(z[:, :-1], actions, state * self._tensor(going_on)[:, None])
             return (memory_loss(prediction, z[:, 1:], rewards / m.reward_scale, ends, how) * real).sum() / real.sum()
 
@@ -107,7 +112,7 @@ class Fitter:
         m, rng = self.model.m, np.random.default_rng(0)
         latents, actions, _, ends, real = map(self._tensor, pad([p for e in episodes for p in cut(e, 64)][:32]))
         true, real = latents[:, :, 0], real * (1 - ends)
-        z = self._z(true, latents[:, :, 1], rng) if self._settings.sample else true
+        z = self._read(latents, rng)
         states = [(blank := z.new_zeros(len(z), self.model.sizes.hidden), blank)]
         for t in range(actions.shape[1] - 1):
             states.append(m.advance(z[:, t], actions[:, t], *states[-1]))
@@ -131,8 +136,7 @@ class Fitter:
         if not (real := sum(episode.terminated for episode in episodes)):
             return {}
         for episode in episodes:
-            mean, log_variance = self._tensor(episode.observations[None, :-1]).unbind(2)
-            z = self._z(mean, log_variance, rng) if self._settings.sample else mean
+            z = self._read(self._tensor(episode.observations[None, :-1]), rng)
             expected += (m(z, self._tensor(episode.actions[None]).float()).done - m.done_shift).sigmoid().sum().item()
         return {"m_endings": expected / real}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from raywm import stored
 from raywm.data.shards import Shard
-from raywm.data.store import Store
+from raywm.data.store import Store, find_files
 from raywm.errors import InputError
 from raywm.stored import Tree
 from raywm.worlds.real import Described
@@ -15,14 +15,8 @@ GIVEN_EPISODES = "episodes-given-"
 SIZES = ("latent", "width", "hidden", "mixtures", "sample")
 
 
-def _data_folder(path: str, pattern: str) -> Path:
-    """The folder itself, a trial's, or that of a run's first trial that has such files."""
-    folders = (Path(path), Path(path, "data"), *sorted(Path(path).glob("trials/*/data")))
-    return next((folder for folder in folders if any(folder.glob(pattern))), Path(path))
-
-
 def _model_file(path: str) -> Path:
-    return Path(path) if Path(path).is_file() else _data_folder(path, MODEL) / MODEL
+    return (find_files(path, MODEL) or [Path(path)])[0]
 
 
 def _read_model(path: str) -> Tree:
@@ -37,7 +31,7 @@ def _read_model(path: str) -> Tree:
 
 
 def _shards(path: str) -> list[Path]:
-    return sorted(_data_folder(path, "episodes-*.parquet").glob("episodes-*.parquet"))
+    return find_files(path, "episodes-*.parquet")
 
 
 def with_saved_settings(given: Tree) -> Tree:
