@@ -1,0 +1,46 @@
+"""Peak memory of `humanoid-mppve` as its buffers would be at the end of the run, without the days that it takes.
+
+The buffers are filled with copies of real rows. An iteration at the longest rollouts, with a short fit and a few
+updates, and a checkpoint then run on them.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.growth import build, peak_mb
+from raywm.rollouts.pool import one_thread
+from raywm.runs.checkpoints import Checkpoints
+
+PIECE = 10_000  # rows copied at a time, so that filling adds nothing to the peak
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch, one_thread():
+        algorithm = build("humanoid-mppve", {"dynamics.batches": 100}, Path(scratch))
+        settings, real, imagined = algorithm.settings, algorithm.real, algorithm.imagined
+        while real.steps < settings.random_steps:
+            algorithm.step()
+        empty = peak_mb()
+        for replay in (real.transitions, real.windows):
+            played = replay.filled.copy()
+            while replay.added < settings.stop.env_steps:
+                replay.add(rng.choice(played, PIECE))
+        for start in range(0, len(imagined._rows), PIECE):
+            imagined._rows[start : start + PIECE] = played[0, : algorithm.layout.width]
+        imagined._counts[:], real.steps = imagined._room, int(settings.stop.env_steps)
+        filled = peak_mb()
+        algorithm.refit(algorithm.ensemble)
+        algorithm.act_and_learn(3)
+        Checkpoints(Path(scratch, "checkpoints")).write(1, algorithm.state())
+    buffers = sum(each.nbytes for each in (real.transitions.filled, real.windows.filled, imagined._rows)) / 2**20
+    print(
+        f"Buffers {buffers:,.0f} MB. Peak after the warm-up {empty:,.0f} MB, and once they are full {filled:,.0f} MB."
+    )
+    print(f"Peak after an iteration and a checkpoint {peak_mb():,.0f} MB: {peak_mb() - buffers:,.0f} MB above them.")
+
+
+if __name__ == "__main__":
+    main()
