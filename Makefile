@@ -25,7 +25,11 @@ bench: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.time_to_score
 	tests/loopback $(BIN)/python -m benchmarks.es_speed
 	tests/loopback $(BIN)/python -m benchmarks.overheads
+	tests/loopback $(BIN)/python -m benchmarks.start_up
+	tests/loopback $(BIN)/python -m benchmarks.cem_rl_speed --episode 25 --workers 2
+	$(BIN)/python -m benchmarks.mppve_speed
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.floors
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
-"""A whole MPPVE training step on Hopper, on one thread: the plain form against the tuned one.
+"""A whole MPPVE training step on Hopper, the plain form against the tuned one.
 
-    python -m benchmarks.mppve_speed [--steps 20]
+    python -m benchmarks.mppve_speed [--steps 20] [--threads 1]
 
 A step is its updates, plus its share of a refit and of the imagined rollouts. `Plain` is also the tests' oracle.
 """
@@ -20,6 +20,7 @@ from torch.nn import functional
 
 from raywm.algorithms.base import Host
 from raywm.data.store import Store
+from raywm.models.torch_state import threads
 from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.runs.plan import load_plan
 
@@ -165,8 +166,9 @@ class PlainEnsemble:
         descend(self.adam, loss)
 
 
-def seconds(work, repeats=1, clock=time.process_time):
-    """Processor time by default, which other work on the machine disturbs least."""
+def seconds(work, repeats=1, clock=None):
+    """On one thread, processor time by default, which other work on the machine disturbs least."""
+    clock = clock or (time.process_time if torch.get_num_threads() == 1 else time.perf_counter)
     began = clock()
     for _ in range(repeats):
         work()
@@ -218,8 +220,9 @@ def plain(algorithm, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=20, help="real steps to time")
-    steps = parser.parse_args().steps
-    with tempfile.TemporaryDirectory() as folder, one_thread():
+    parser.add_argument("--threads", type=int, default=1, help="for both forms; the tuned rollouts keep to one")
+    steps, count = vars(parser.parse_args()).values()
+    with tempfile.TemporaryDirectory() as folder, one_thread(), threads(count):
         exact = warmed_up("fp32", folder)
         rows = {"tuned fp32": tuned(exact, steps), "tuned bf16": tuned(warmed_up("bf16", folder), steps)}
         rows = {"plain fp32": plain(exact, steps), **rows}

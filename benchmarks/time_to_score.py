@@ -145,7 +145,7 @@ def physics_rate(task: Task, run: Path) -> float:
     return es_speed.physics_rate(run, 3000 // task.upright)
 
 
-def race_raywm(name: str, seed: int, starts: list[int]) -> tuple[Row, Row]:
+def race_raywm(name: str, seed: int, starts: list[int], overrides: list[str]) -> tuple[Row, Row]:
     """raywm's row, and the limit's: the time that physics alone needs for as many steps."""
     task = TASKS[name]
     with tempfile.TemporaryDirectory() as scratch:
@@ -153,6 +153,7 @@ def race_raywm(name: str, seed: int, starts: list[int]) -> tuple[Row, Row]:
         command = ["launch", f"{name}-es", f"seed={seed}", f"stop.reward={task.score}", "--out", str(run)]
         if os.cpu_count() != CORES:  # Ray counts the machine's cores, not those that it may use
             command.append(f"workers={CORES}")
+        command += overrides
         began, seconds, printed, failed = run_alone(["-m", "raywm", *command], Path(scratch), None)
         if failed:
             raise SystemExit(f"raywm failed:\n{printed[-2000:]}")
@@ -199,6 +200,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", type=lambda text: text.lower().removesuffix("-v5"), choices=TASKS)
     parser.add_argument("--only", nargs="+", choices=everyone, default=everyone, help="the limit comes with raywm")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for raywm")
     parser.add_argument("--cap-factor", type=float, default=2, help="a peer gets this many times raywm's seconds")
     parser.add_argument("--cap", type=float, metavar="SECONDS", help="a peer gets this long instead")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append each row to this, as a line of JSON")
@@ -229,7 +231,7 @@ def main() -> None:
         task, episodes = TASKS[name], load_plan(f"{name}-es").first.eval.episodes
         key, starts = (task.env, seed), seeds.episodes(seed, seeds.Purpose.VALIDATION, episodes).tolist()
         if "raywm" in given.only:
-            ours[key], limit = race_raywm(name, seed, starts)
+            ours[key], limit = race_raywm(name, seed, starts, given.set)
             report(key, "raywm", ours[key])
             report(key, "bare physics", limit)
         for peer in PEERS:

@@ -55,6 +55,7 @@ class Adam:
 
     def __init__(self, parameters: Tensor, rate: float) -> None:
         self._parameters, self._rate = parameters, rate
+        self._one = parameters.new_ones(())  # adding a Python number takes several times as long
         self._state = {
             "mean": torch.zeros_like(parameters),
             "square": torch.zeros_like(parameters),
@@ -63,7 +64,7 @@ class Adam:
 
     def step(self, gradient: Tensor) -> None:
         mean, square, steps = self._state.values()
-        steps.add_(1)
+        steps.add_(self._one)
         torch._fused_adam_(
             [self._parameters], [gradient], [mean], [square], [], [steps],
             lr=self._rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,

@@ -92,7 +92,7 @@ class Stack:
 
     def __call__(self, x: Tensor, tape: Tape | None = None) -> Tensor:  # [B, in] or [E, B, in] -> [E, B, out]
         """Fills an empty `tape` with what `backward` needs."""
-        parts = zip(self._groups, self._split(x.expand(self.parameters.shape[0], -1, -1)), strict=True)
+        parts = zip(self._groups, self._split(x), strict=True)
         outputs, saved = zip(*(group.forward(rows, tape is not None) for group, rows in parts), strict=True)
         if tape is not None:
             tape.extend(saved)
@@ -109,8 +109,10 @@ class Stack:
         parts = zip(self._groups, tape, self._split(gradient), strict=True)
         return self._join([group.input_gradient(saved, part, start) for group, saved, part in parts])
 
-    def _split(self, stacked: Tensor) -> Sequence[Tensor]:
-        return [stacked] if self._batched else stacked.unbind()
+    def _split(self, x: Tensor) -> Sequence[Tensor]:  # [B, F] for all, or [E, B, F]
+        if self._batched:
+            return [x.expand(len(self.parameters), -1, -1)]
+        return [x] * len(self._groups) if x.ndim == 2 else x.unbind()
 
     def _join(self, parts: Sequence[Tensor]) -> Tensor:
         return parts[0] if self._batched else parts[0][None] if len(parts) == 1 else torch.stack(list(parts))

@@ -1,0 +1,170 @@
+"""Each shipped experiment on one core, under py-spy: its cost for a real step, its floor, and its largest other cost.
+
+    python -m benchmarks.floors [EXPERIMENT ...]
+
+The floor is the time in the simulator, plus the networks' operations at the rate of a large matrix product. Runs are
+cut short in ways that keep the mix of their work, and leave out start-up, validation and checkpoints.
+"""
+
+import argparse
+import json
+import linecache
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from benchmarks.growth import build
+from raywm.rollouts.pool import one_thread
+from raywm.runs.plan import load_plan
+from raywm.runs.shipped import shipped
+
+SECONDS, SHRINK = 3, 50
+SIMULATOR = re.compile(r"_batch\.step\(|mj_rnePostConstraint|env\.(step|reset)\(")  # the lines that call one
+STAND_IN = "raywm/worlds/racing/"
+
+
+def shortened(settings: Any) -> dict[str, object]:
+    if settings.algorithm == "cem-rl":
+        return {"env.max_steps": 20, "learning_starts": 0, "random_steps": 0}
+    if settings.algorithm == "mppve":
+        share, rollouts = 25 / settings.refit_every, settings.rollouts
+        fits = dict.fromkeys(("dynamics.batches", "dynamics.first_batches"), int(settings.dynamics.batches * share))
+        return fits | {"refit_every": 25, "rollouts.keep": 100, "rollouts.starts": int(rollouts.starts * share)}
+    if settings.algorithm == "world-models":
+        model = settings.world_model
+        batches = {f"world_model.{name}.batches": getattr(model, name).batches // SHRINK for name in ("vae", "memory")}
+        return batches | {"collect.episodes": max(2, settings.collect.episodes // SHRINK)}
+    return {"search.population": 32, "search.top": 8} if settings.search.population > 400 else {}
+
+
+def count_stack_operations(total: Counter) -> None:
+    """Torch's own counter cannot see into the kernels."""
+    from raywm.models.stack import Stack
+
+    def counted(name: str, passes: int, argument: int) -> None:
+        method = getattr(Stack, name)
+
+        def wrapper(stack: Stack, *arguments: Any) -> Any:
+            size = stack.parameters.shape[1] if name == "member" else stack.parameters.numel()
+            total["operations"] += 2 * passes * size * arguments[argument].shape[-2]
+            return method(stack, *arguments)
+
+        setattr(Stack, name, wrapper)
+
+    for each in (("__call__", 1, 0), ("member", 1, 1), ("backward", 2, 1), ("input_gradient", 1, 1)):
+        counted(*each)
+
+
+def product_rate(precision: str) -> float:
+    """Operations a second, by the faster of torch's two libraries."""
+    import torch
+
+    from raywm.models.kernels import dense
+
+    x = torch.randn(1024, 1024).to(torch.bfloat16 if precision == "bf16" else torch.float32)
+    times = []
+    for work in (lambda: x @ x, lambda: dense(x, x, x[0])) * 5:
+        began = time.process_time()
+        work()
+        times.append(time.process_time() - began)
+    return 2 * 1024**3 / min(times)
+
+
+def measured(algorithm: Any) -> tuple[int, float]:
+    """Only samples under this function count. World Models go through every stage, and on to a few generations."""
+    steps, began = 0, time.process_time()
+    staged, generations = hasattr(algorithm, "stage"), max(1, (algorithm.settings.stop.iterations or 0) // SHRINK)
+    while algorithm.evolution.search.generation < generations if staged else time.process_time() < began + SECONDS:
+        steps += algorithm.step().get("env_steps", 0)
+    return steps, time.process_time() - began
+
+
+def count_torch_operations(algorithm: Any, iterations: int) -> int:
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+        while algorithm.evolution.search.generation < iterations:
+            algorithm.step()
+    return counter.get_total_flops()
+
+
+def child(name: str) -> dict[str, float]:
+    settings, total = load_plan(name).first, Counter()
+    with tempfile.TemporaryDirectory() as scratch, one_thread():
+        algorithm = build(name, changes := shortened(settings), Path(scratch, "timed"))
+        with one_thread():  # torch may have been imported since
+            if settings.algorithm != "world-models":
+                while "plan_value" not in algorithm.step() and settings.algorithm == "mppve":
+                    pass
+            if settings.algorithm in ("cem-rl", "mppve"):
+                count_stack_operations(total)
+            steps, seconds = measured(algorithm)
+            if settings.algorithm == "world-models":
+                again = build(name, changes, Path(scratch, "counted"))
+                total["operations"] = count_torch_operations(again, algorithm.evolution.search.generation)
+            precision = getattr(algorithm, "model", algorithm)
+            products = total["operations"] and total["operations"] / product_rate(precision.precision)
+    return {"steps": steps, "seconds": seconds, "products": products}
+
+
+def shares(profile: str) -> tuple[float, Counter]:
+    """The simulator's share of the samples, and that of each function of raywm's that is innermost elsewhere."""
+    simulator, functions = 0, Counter()
+    for line in profile.splitlines():
+        stack, _, count = line.rpartition(" ")
+        frames = re.findall(r"([^;]+) \(([^;]+):(\d+)\)", stack.partition("measured (")[2])
+        if not (ours := [frame for frame in frames if "/raywm/" in frame[1]]):
+            continue
+        if any(STAND_IN in file or SIMULATOR.search(linecache.getline(file, int(at))) for _, file, at in ours):
+            simulator += int(count)
+        else:
+            functions[ours[-1][0]] += int(count)
+    total = simulator + functions.total()
+    return simulator / total, Counter({name: count / total for name, count in functions.items()})
+
+
+def row(name: str) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        profile, result = Path(scratch, "profile"), Path(scratch, "result")
+        spy = [
+            str(Path(sys.executable).with_name("py-spy")),
+            "record",
+            "--nonblocking",
+            "--full-filenames",
+            "-f",
+            "raw",
+        ]
+        command = [*spy, "-o", str(profile), "--", sys.executable, "-m", "benchmarks.floors", name, "--to", str(result)]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+        if not result.exists():
+            return f"| `{name}` | failed: {printed.strip()[-300:]!r} |"
+        (simulator, functions), run = shares(profile.read_text()), json.loads(result.read_text())
+    each, products = 1e3 * run["seconds"] / run["steps"], run["products"] / run["seconds"]
+    largest = next((f"`{f}`, {share:.0%}" for f, share in functions.most_common() if not f.startswith("Native.")), "")
+    floor = each * (simulator + products)
+    return f"| `{name}` | {each:.3g} | {floor:.3g} | {simulator:.0%} | {products:.0%} | {largest} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("experiments", nargs="*", help="default: all but the searches and World Models' papers")
+    parser.add_argument("--to", type=Path, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.to:
+        given.to.write_text(json.dumps(child(*given.experiments)))
+        return
+    for_cpus = [name for name in shipped() if not re.fullmatch(r"search-.*|.*(models|dream)-paper", name)]
+    print("| Experiment | A step, ms | Floor, ms | Simulator | Products | Largest cost outside the kernels |")
+    print("|---" * 6 + "|")
+    for name in given.experiments or for_cpus:
+        print(row(name), flush=True)
+
+
+if __name__ == "__main__":
+    main()
