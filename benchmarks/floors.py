@@ -106,7 +106,8 @@ def child(name: str) -> dict[str, float]:
                 count_stack_operations(total)
             steps, seconds = measured(algorithm)
             if settings.algorithm == "world-models":
-                again = build(name, changes, Path(scratch, "counted"))
+                # The counter does not know oneDNN's layers, and without them bf16 is very slow.
+                again = build(name, changes | {"world_model.precision": "fp32"}, Path(scratch, "counted"))
                 total["operations"] = count_torch_operations(again, algorithm.evolution.search.generation)
             precision = getattr(algorithm, "model", algorithm)
             products = total["operations"] and total["operations"] / product_rate(precision.precision)
