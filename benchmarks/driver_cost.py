@@ -2,6 +2,7 @@
 
 The search, the scoring and the pool are the real ones. One asyncio actor stands in for all the workers: each job
 crosses Ray to it, sleeps for as long as its episodes take on this machine, and returns a result of the real size.
+The parts of a large sum of noise are jobs too, and sleep for as long as the real ones take.
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from raywm.algorithms.registry import parse_experiment
 from raywm.data.store import Store
 from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.rollouts.scoring import Scores, score
+from raywm.search.population import NoiseSum
 from raywm.tuning import runtime
 from raywm.worlds.code import Code
 
@@ -41,13 +43,17 @@ CASES = [
 
 @ray.remote(num_cpus=0, max_concurrency=2 * CORES)
 class Sleeper:
-    def __init__(self, episode_seconds: float, sample: Scores) -> None:
-        self._seconds, self._sample, self._rng = episode_seconds, sample, np.random.default_rng(0)
+    def __init__(self, episode_seconds: float, row_seconds: float, sample: Scores) -> None:
+        self._seconds, self._row_seconds, self._sample = episode_seconds, row_seconds, sample
+        self._rng = np.random.default_rng(0)
 
     async def ready(self) -> None:
         pass
 
     async def run(self, job: Any) -> Reply:
+        if isinstance(job, NoiseSum):
+            await asyncio.sleep(seconds := self._row_seconds * len(job.seeds))
+            return Reply(np.ones(job.size), None, None, seconds, 0.0)
         await asyncio.sleep(seconds := self._seconds * job.seeds.size)
         shape = job.seeds.shape
         scores = replace(self._sample, returns=self._rng.normal(size=shape), lengths=np.full(shape, EPISODE_STEPS))
@@ -55,10 +61,10 @@ class Sleeper:
 
 
 class SleepingPool(RayPool):
-    """Notes the processor time of the thread that hands out jobs and merges their results."""
+    """Notes the processor time of the thread that hands out jobs and merges their results, and the sums' size."""
 
     def __init__(self, sleeper: Any, workers: int, settings: Experiment) -> None:
-        self._sleeper, self.dispatch_seconds = sleeper, 0.0
+        self._sleeper, self.dispatch_seconds, self.summed_rows = sleeper, 0.0, 0
         super().__init__("sleeping", Layout(workers), settings.resources, Code())
 
     def _start(self, bundle: int, failed_starts: int = 0) -> None:
@@ -68,7 +74,10 @@ class SleepingPool(RayPool):
     def map(self, jobs: Any) -> Any:
         began = time.thread_time()
         yield from super().map(jobs)
-        self.dispatch_seconds = time.thread_time() - began
+        if isinstance(jobs, list):  # the parts of a sum, which count as telling
+            self.summed_rows = len(jobs[0].seeds) * math.ceil(len(jobs) / len(self._workers))
+        else:
+            self.dispatch_seconds = time.thread_time() - began
 
 
 def experiment(env: str, members: int, episodes: int, block: int) -> Experiment:
@@ -76,22 +85,24 @@ def experiment(env: str, members: int, episodes: int, block: int) -> Experiment:
     return parse_experiment(given | {"search": {"population": members}, "episodes": episodes, "block": block})
 
 
-def time_an_episode(env: str, store: Store) -> tuple[float, Scores]:
-    """Processor seconds of a full-length episode, from the rate of a real block, and that block's result."""
+def time_an_episode(env: str, store: Store) -> tuple[float, float, Scores]:
+    """Processor seconds of a full-length episode, by a real block's rate, and of a row of noise; the block's result."""
     algorithm: Any = experiment(env, 16, 1, 16).build(Host(LocalPool(), store))
     arena = replace(algorithm.arena, normaliser=algorithm.evolution.normaliser, gather_statistics=True)
     population, seeds = algorithm.evolution.search.ask(), np.arange(16)[:, None]
     for _ in range(2):  # the first builds the simulator
         began = time.process_time()
         played = score(algorithm.pool, arena, population, seeds, 16)
-    return (time.process_time() - began) / played.steps * EPISODE_STEPS, played
+    scored = time.process_time()
+    NoiseSum(np.arange(200), np.ones(200), arena.network.size).run()
+    return (scored - began) / played.steps * EPISODE_STEPS, (time.process_time() - scored) / 200, played
 
 
 def measure(env: str, members: int, episodes: int, store: Store) -> str:
-    episode_seconds, sample = time_an_episode(env, store)
+    episode_seconds, row_seconds, sample = time_an_episode(env, store)
     workers = min(CORES, members)
     settings = experiment(env, members, episodes, block := math.ceil(members / workers) * episodes)
-    pool = SleepingPool(sleeper := Sleeper.remote(episode_seconds, sample), workers, settings)
+    pool = SleepingPool(sleeper := Sleeper.remote(episode_seconds, row_seconds, sample), workers, settings)
     pool.wait_until_ready()
     algorithm, rows = settings.build(Host(pool, store)), []
     for _ in range(GENERATIONS):
@@ -101,7 +112,7 @@ def measure(env: str, members: int, episodes: int, store: Store) -> str:
         rows.append((time.monotonic() - wall, time.thread_time() - thread, pool.dispatch_seconds))
     ray.kill(sleeper)
     wall, driver, dispatch = (statistics.median(column) for column in zip(*rows, strict=True))
-    job = episode_seconds * block
+    job, driver = episode_seconds * block, driver + pool.summed_rows * row_seconds
     return (
         f"| {env} | {members:,} × {episodes} | {workers:,} | {job:.2f} s | {driver - dispatch:.3f} s | "
         f"{dispatch / workers * 1e3:.2f} ms | {job / (job + driver):.0%} | {job / wall:.0%} |"

@@ -33,9 +33,8 @@ def raywm_rate(workers: int, generations: int, out: Path, overrides: list[str]) 
 
 def physics_rate(run: Path, generations: int) -> float:
     """One core stepping nothing but physics, under controls recorded from the same kind of policy."""
-    from mujoco.batch import Batch
-
     import raywm
+    from raywm.worlds.mujoco_batch import make_batch
 
     env, policy = gym.make(ENV), raywm.open_run(run).policy("last")
     mean, rng, starts, controls = policy.parameters, np.random.default_rng(0), [], []
@@ -48,7 +47,7 @@ def physics_rate(run: Path, generations: int) -> float:
             controls.append(policy.act(observation))
             observation = env.step(controls[-1])[0]
     controls = np.tile(np.reshape(controls, (8, STEPS, -1)).swapaxes(0, 1), (1, 4, 1))
-    batch = Batch(env.unwrapped.model, 32, nthread=1)
+    batch = make_batch(env.unwrapped.model, 32)
     control, began = batch.bind("ctrl"), time.perf_counter()
     for _ in range(generations):
         batch.reset()

@@ -2,11 +2,13 @@
 
 Each contestant runs alone. Its time goes from the start of its process to the first validation whose mean return
 reaches the score; all play the episodes that raywm's shipped experiment validates on. Steps a second leave out
-start-up, validation, and the steps that fill a replay before its first update. It starts Ray.
+start-up, validation, and the steps that fill a replay before its first update. Peers are compared with raywm's
+median seed. It starts Ray.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -167,6 +169,10 @@ def race_raywm(name: str, seed: int, starts: list[int], overrides: list[str]) ->
     return row, limit | {"steps_per_second": rate}
 
 
+def validation_starts(name: str, seed: int) -> list[int]:
+    return seeds.episodes(seed, seeds.Purpose.VALIDATION, load_plan(f"{name}-es").first.eval.episodes).tolist()
+
+
 def markdown(row: Row, ours: Row | None) -> str:
     def number(value: float | None, digits: int = 0) -> str:
         return "" if value is None else f"{value:,.{digits}f}"
@@ -194,20 +200,26 @@ def earlier_raywm(file: Path | None) -> dict[tuple[str, int], Row]:
     return {(row["task"], row["seed"]): row for row in rows if row["contestant"] == "raywm"}
 
 
+def median_run(ours: dict[tuple[str, int], Row], env: str) -> Row | None:
+    """The slower of the two in the middle, if there are two. A run that never reached the score is slowest."""
+    rows = sorted((row for key, row in ours.items() if key[0] == env), key=lambda r: (not r["reached"], r["seconds"]))
+    return rows[len(rows) // 2] if rows else None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     everyone = ["raywm", *PEERS]
     parser.add_argument("--tasks", nargs="+", type=lambda text: text.lower().removesuffix("-v5"), choices=TASKS)
     parser.add_argument("--only", nargs="+", choices=everyone, default=everyone, help="the limit comes with raywm")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="for raywm")
+    parser.add_argument("--peer-seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for raywm")
     parser.add_argument("--cap-factor", type=float, default=2, help="a peer gets this many times raywm's seconds")
     parser.add_argument("--cap", type=float, metavar="SECONDS", help="a peer gets this long instead")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append each row to this, as a line of JSON")
     given = parser.parse_args()
-    races = [(name, seed) for name in given.tasks or TASKS for seed in given.seeds]
-    ours = earlier_raywm(given.json)
-    if not given.cap and "raywm" not in given.only and any((TASKS[n].env, seed) not in ours for n, seed in races):
+    names, ours = given.tasks or TASKS, earlier_raywm(given.json)
+    if not given.cap and "raywm" not in given.only and not all(median_run(ours, TASKS[name].env) for name in names):
         parser.error("without raywm, give --cap, or a --json file that holds raywm's rows")
     if given.json:
         given.json.touch()  # fail now, not after the first race
@@ -216,28 +228,28 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
-    def report(key: tuple[str, int], contestant: str, row: Row) -> None:
+    def report(key: tuple[str, int], contestant: str, row: Row, against: Row | None) -> None:
         row = {"task": key[0], "seed": key[1], "contestant": contestant} | row
         if given.json:
             with given.json.open("a") as file:
                 print(json.dumps(row), file=file)
-        print(markdown(row, ours.get(key)), flush=True)
+        print(markdown(row, against), flush=True)
         if "error" in row:
             failures.append(f"{contestant} failed on {key[0]}:\n{row['error']}")
 
     failures: list[str] = []
     print(HEADER, flush=True)
-    for name, seed in races:
-        task, episodes = TASKS[name], load_plan(f"{name}-es").first.eval.episodes
-        key, starts = (task.env, seed), seeds.episodes(seed, seeds.Purpose.VALIDATION, episodes).tolist()
-        if "raywm" in given.only:
-            ours[key], limit = race_raywm(name, seed, starts, given.set)
-            report(key, "raywm", ours[key])
-            report(key, "bare physics", limit)
-        for peer in PEERS:
-            if peer in given.only:
-                cap = given.cap or given.cap_factor * ours[key]["seconds"]
-                report(key, peer, race_peer(peer, task, seed, starts, cap))
+    for name in names:
+        task = TASKS[name]
+        for seed in given.seeds if "raywm" in given.only else ():
+            key = task.env, seed
+            ours[key], limit = race_raywm(name, seed, validation_starts(name, seed), given.set)
+            report(key, "raywm", ours[key], ours[key])
+            report(key, "bare physics", limit, ours[key])
+        median = median_run(ours, task.env)
+        for seed, peer in itertools.product(given.peer_seeds, [peer for peer in PEERS if peer in given.only]):
+            cap = given.cap or given.cap_factor * median["seconds"]
+            report((task.env, seed), peer, race_peer(peer, task, seed, validation_starts(name, seed), cap), median)
     if failures:
         raise SystemExit("\n".join(failures))
 

@@ -19,6 +19,7 @@ from raywm.worlds.code import Code
 
 T = TypeVar("T")
 DEATHS = 6  # of workers under one job, before the job is blamed
+GATHER = 2e-5  # seconds, for each job in flight, that a result may wait for others
 LOOKAHEAD = 8  # results for each worker that may wait behind an unfinished job
 
 
@@ -155,9 +156,11 @@ class RayPool:
         references = list(self._flying)
         due = min((ticket.due for _, ticket in self._flying.values() if ticket), default=None)
         timeout = self._resources.wait if due is None else max(0.0, due - time.monotonic())
-        ready, _ = ray.wait(references, timeout=min(timeout, 1e6))
-        if ready and len(references) > 4:  # take all that are there, or a large pool would wait once for each
-            ready, _ = ray.wait(references, num_returns=len(references), timeout=0)
+        ready = []
+        if len(references) > 4:  # a wait costs in step with the pool's size, so a large pool takes results in batches
+            ready, _ = ray.wait(references, num_returns=len(references), timeout=GATHER * len(references))
+        if not ready:
+            ready, _ = ray.wait(references, timeout=min(timeout, 1e6))
         if not ready and due is None:
             raise RunError(f"No rollout worker came up within {timeout:g} s. Check the nodes, or raise resources.wait.")
         for reference in ready:

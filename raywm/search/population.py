@@ -1,9 +1,13 @@
 """What `ask` returns: members that are built only where, and when, they are needed."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+
+PART_DRAWS = 2**20  # normal numbers in one part of a sum of noise, about 12 ms of work
+SEEDING_DRAWS = 2000  # as many take as long as seeding a generator
 
 
 class Population(Protocol):
@@ -24,6 +28,25 @@ class Dense:
         return np.array(self.parameters[start:stop], np.float32)
 
 
+def _noise(seed: int, size: int) -> np.ndarray:
+    return np.random.Generator(np.random.SFC64(seed)).standard_normal(size, np.float32)
+
+
+@dataclass(frozen=True)
+class NoiseSum:
+    """A job: Σ weights[i] · noise(seeds[i]), one row in memory at a time."""
+
+    seeds: np.ndarray
+    weights: np.ndarray
+    size: int
+
+    def run(self, models: object = None) -> np.ndarray:
+        total = np.zeros(self.size)
+        for seed, weight in zip(self.seeds, self.weights, strict=True):
+            total += weight * _noise(seed, self.size)
+        return total
+
+
 @dataclass(frozen=True)
 class Seeded:
     """A mean, and one seed for each member or mirrored pair. Members 2i and 2i + 1 are mean ± σ·noise(i)."""
@@ -33,12 +56,13 @@ class Seeded:
     seeds: np.ndarray
     mirrored: bool = True
     last: np.ndarray | None = None  # takes the last slot, for elitism
+    spread: Callable[[list[NoiseSum]], Iterable[np.ndarray]] | None = None  # runs the parts of a large sum elsewhere
 
     def __len__(self) -> int:
         return len(self.seeds) * (2 if self.mirrored else 1)
 
     def noise(self, index: int) -> np.ndarray:
-        return np.random.Generator(np.random.SFC64(self.seeds[index])).standard_normal(len(self.mean), np.float32)
+        return _noise(self.seeds[index], len(self.mean))
 
     def members(self, start: int, stop: int) -> np.ndarray:
         out = np.empty((stop - start, len(self.mean)), np.float32)
@@ -52,8 +76,9 @@ class Seeded:
         return out
 
     def combine(self, weights: np.ndarray) -> np.ndarray:
-        """Σ weights[i] · noise(i), one row in memory at a time."""
-        total = np.zeros(len(self.mean))
-        for index in np.flatnonzero(weights):
-            total += weights[index] * self.noise(int(index))
-        return total
+        """Σ weights[i] · noise(i). Its parts follow from the sizes alone, so the bits never depend on who sums them."""
+        used, size = np.flatnonzero(weights), len(self.mean)
+        rows = max(16, PART_DRAWS // (size + SEEDING_DRAWS))
+        parts = [NoiseSum(self.seeds[at], weights[at], size) for at in np.split(used, range(rows, len(used), rows))]
+        sums = self.spread(parts) if self.spread and len(parts) > 1 else (part.run() for part in parts)
+        return sum(sums, np.zeros(size))

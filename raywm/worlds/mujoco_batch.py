@@ -1,5 +1,6 @@
 """The tuned path: a block of MuJoCo episodes stepped by one call."""
 
+import copy
 from typing import Any, cast
 
 import mujoco
@@ -12,6 +13,13 @@ from raywm.worlds.instances import Instances
 from raywm.worlds.mujoco_rules import Rules, shows_position
 from raywm.worlds.settings import TaskSettings
 from raywm.worlds.tasks import goal_gain, task_vector
+
+
+def make_batch(model: mujoco.MjModel, count: int, persistent: bool = False) -> Batch:
+    """One robot is one island, so the search for islands costs a twentieth of a step and changes no bit."""
+    model = copy.copy(model)
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    return Batch(model, count, nthread=1, persistent=persistent)
 
 
 class MujocoWorld:
@@ -32,7 +40,7 @@ class MujocoWorld:
         env, model, count = self._env, self._env.model, len(seeds)
         if count not in self._source.cache:
             # Contact forces are worked out from a whole MjData, which only a persistent batch keeps.
-            self._source.cache[count] = Batch(model, count, nthread=1, persistent=self._contacts)
+            self._source.cache[count] = make_batch(model, count, persistent=self._contacts)
         self._batch = batch = self._source.cache[count]
         self._ids: np.ndarray | None = None
         self._rows: Any = slice(None)

@@ -10,7 +10,9 @@ import raywm
 from raywm.actors.placement import Capacity, Layout, lay_out
 from raywm.actors.pool import RayPool
 from raywm.algorithms.experiment import ResourceSettings
+from raywm.rollouts.pool import LocalPool
 from raywm.runs.plan import load_plan
+from raywm.search.population import NoiseSum
 from raywm.worlds.code import Code
 from tests.helpers import column, last, toy
 
@@ -66,6 +68,16 @@ def test_any_number_of_workers_gives_the_same_file(launch, shared_ray):
     experiment = toy(env={"id": "Hopper-v5"}, policy={"kind": "lstm", "hidden": [8]}, episodes=2, block=6)
     files = {launch(experiment, {"workers": n}).trial().policy_path("last").read_bytes() for n in (0, 1, 2)}
     assert len(files) == 1
+
+
+def test_workers_sum_a_large_updates_noise_to_the_same_bits(launch, shared_ray, monkeypatch):
+    experiment = toy(policy={"kind": "mlp", "hidden": [256, 256]}, search={"method": "openes", "population": 80})
+    files = {launch(experiment, {"workers": n}).trial().policy_path("last").read_bytes() for n in (0, 2)}
+    assert len(files) == 1
+    jobs, run = [], LocalPool._run
+    monkeypatch.setattr(LocalPool, "_run", lambda pool, job: jobs.append(job) or run(pool, job))
+    launch(experiment, {"workers": 0, "stop.iterations": 1})
+    assert [len(job.seeds) for job in jobs if isinstance(job, NoiseSum)][:2] == [16, 16]
 
 
 def test_a_worker_that_dies_or_leaks_changes_no_number(launch, shared_ray, tmp_path):

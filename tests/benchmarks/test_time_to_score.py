@@ -32,6 +32,13 @@ def test_a_score_past_the_cap_is_not_reached():
     assert race.markdown(never_started, None).count("|") == race.HEADER.splitlines()[0].count("|")
 
 
+def test_peers_meet_the_median_seed_and_a_miss_counts_as_slowest():
+    runs = [("A", 9, True), ("A", 1, False), ("A", 5, True), ("B", 2, True)]
+    ours = {(env, seed): {"seconds": seconds, "reached": hit} for seed, (env, seconds, hit) in enumerate(runs)}
+    assert race.median_run(ours, "A")["seconds"] == 9
+    assert race.median_run(ours, "C") is None
+
+
 def test_episodes_in_step_score_as_they_do_alone():
     def act(observations):
         return 5 * observations[:, 1:2]

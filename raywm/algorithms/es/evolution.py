@@ -14,6 +14,7 @@ from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
 from raywm.rollouts.scoring import Arena, score
 from raywm.search import shaping
+from raywm.search.population import Seeded
 from raywm.search.registry import make_search
 from raywm.stored import Tree
 
@@ -42,6 +43,8 @@ class Evolution:
         fitness = shaping.lower_tail(played.returns - arena.survival_bonus * played.lengths, tail)
         if by_task and not self._same_episodes and np.isfinite(fitness).any() and len(fitness) % 2 == 0:
             fitness = shaping.within_pairs(fitness)
+        if isinstance(population, Seeded):  # or every worker would wait while the driver draws the noise again
+            population = replace(population, spread=self._host.pool.map)
         informative = self.search.tell(population, fitness)
         if self.normaliser and played.statistics:
             self.normaliser = self.normaliser.merge(played.statistics)
@@ -62,10 +65,11 @@ class Evolution:
         settings, members = self._settings, self._settings.search.population
         groups = np.zeros(members, int) if self._same_episodes else np.arange(members) // 2
         drawn = [
-            seeds.episodes(settings.seed, seeds.Purpose.TRAIN, settings.episodes, self.search.generation, group)
+            seeds.episode(settings.seed, seeds.Purpose.TRAIN, self.search.generation, group, 0, episode)
             for group in range(groups[-1] + 1)
+            for episode in range(settings.episodes)
         ]
-        return np.array(drawn)[groups]
+        return np.reshape(drawn, (-1, settings.episodes))[groups]
 
     def state(self) -> Tree:
         return {"search": self.search.state(), "normaliser": self.normaliser and self.normaliser.arrays()}
