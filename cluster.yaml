@@ -20,7 +20,7 @@ available_node_types:
   head: # runs the trials' drivers and stores the runs; plays no episodes
     resources: {CPU: 0}
     node_config:
-      InstanceType: m7i.xlarge
+      InstanceType: m7a.xlarge # the cpu nodes' processor, so that all round alike
       # An Ubuntu image with NVIDIA's driver in your region, such as the current Deep Learning Base GPU AMI.
       # Ray's default image is Ubuntu 18.04, which is too old for torch.
       ImageId: &image ami-REPLACE-ME

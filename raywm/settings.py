@@ -1,6 +1,6 @@
 """The base of every group of settings."""
 
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -34,6 +34,19 @@ class Settings(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
+    read_if: ClassVar[dict[str, tuple[str, Any]]] = {}  # a setting, and the value of another without which it is idle
+
+    def idle(self) -> dict[str, str | None]:
+        """Keys that nothing reads. Each gives what it lacks, or None if it has its default."""
+        found: dict[str, str | None] = {}
+        for name, (other, needed) in self.read_if.items():
+            if getattr(self, other) != needed:
+                changed = getattr(self, name) != type(self).model_fields[name].default
+                found[name] = f"{other}: {str(needed).lower()}" if changed else None
+        for name, group in self:
+            if isinstance(group, Settings):
+                found |= {f"{name}.{key}": lack for key, lack in group.idle().items()}
+        return found
 
     @model_validator(mode="before")
     @classmethod

@@ -17,6 +17,10 @@ class NewerFormatError(InputError):
     """The file is whole, but from a later release: falling back to an older file would lose work."""
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "raywm"
+
+
 def write_atomic(path: Path, data: bytes | memoryview, durable: bool = True) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -153,11 +153,13 @@ class RayPool:
         self._flying[worker.actor.run.options(name=type(ticket.job).__name__).remote(ticket.job)] = worker, ticket
 
     def _collect(self, finished: dict[int, Any]) -> None:
-        references = list(self._flying)
+        references, now = list(self._flying), time.monotonic()
         due = min((ticket.due for _, ticket in self._flying.values() if ticket), default=None)
-        timeout = self._resources.wait if due is None else max(0.0, due - time.monotonic())
-        ready = []
-        if len(references) > 4:  # a wait costs in step with the pool's size, so a large pool takes results in batches
+        timeout = self._resources.wait if due is None else max(0.0, due - now)
+        ready, overdue = [], due is not None and not timeout
+        # A wait costs in step with the pool's size, so a large pool takes results in batches. So does a driver that
+        # comes back past a deadline, as a job may have ended in time.
+        if len(references) > 4 or overdue:
             ready, _ = ray.wait(references, num_returns=len(references), timeout=GATHER * len(references))
         if not ready:
             ready, _ = ray.wait(references, timeout=min(timeout, 1e6))
@@ -166,9 +168,9 @@ class RayPool:
         for reference in ready:
             if reference in self._flying:
                 self._receive(reference, finished)
-        if due is not None and due <= time.monotonic():
+        if overdue:
             for reference, (worker, ticket) in list(self._flying.items()):
-                if ticket and ticket.due <= time.monotonic() and reference in self._flying:
+                if ticket and ticket.due <= now and reference in self._flying:
                     if ticket.faults["late"]:
                         raise Deadline.missed(self._allowed(ticket))
                     ticket.faults["late"] += 1

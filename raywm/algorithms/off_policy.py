@@ -97,8 +97,11 @@ def require_finite(metrics: Tree) -> Tree:
 
 class OffPolicy(Algorithm):
     def __init__(self, settings: OffPolicyExperiment, host: Host) -> None:
+        from raywm.models.native import route  # here, as reading the settings must not load torch
+
         super().__init__(settings, host)
         settings.size(self.described)
+        self.kernels, self.warning = route(host.device), dict[str, str]()
         self.precision = resolve_precision(settings.precision, host.device)
         self.finished: list[Episode] = []  # the training episodes that ended in the latest iteration
         self.validation_length = math.nan  # the mean, in the latest validation
@@ -113,6 +116,13 @@ class OffPolicy(Algorithm):
         self.validation_length = result.steps / len(result.returns)
         return result
 
-    def keep_precision(self, state: Tree) -> None:
+    def arithmetic(self) -> Tree:
+        """The choices that set a run's rounding, for its checkpoints."""
+        return {"precision": self.precision, "kernels": self.kernels}
+
+    def keep_arithmetic(self, state: Tree) -> None:
+        if (before := state.get("kernels", self.kernels)) != self.kernels:
+            changed = f"The kernels changed from {before}'s to {self.kernels}'s"
+            self.warning = {"warning": f"{changed}, so results differ from an unbroken run's."}
         if self.settings.precision == "auto":
             self.precision = state["precision"]

@@ -13,12 +13,15 @@ class Registration(NamedTuple):
     experiment: str
     rllib: str | None = None  # the AlgorithmConfig through which it trains under Ray
     reads_rule: bool = False  # `env.terminated` ends its imagined episodes
+    warm_start: tuple[str, ...] = ()  # the keys that start a new run from an old one
 
 
 ALGORITHMS = {
-    "es": Registration("raywm.algorithms.es.settings:ESExperiment"),
-    "es-maml": Registration("raywm.algorithms.es_maml.settings:ESMAMLExperiment"),
-    "world-models": Registration("raywm.algorithms.world_models.settings:WorldModelsExperiment"),
+    "es": Registration("raywm.algorithms.es.settings:ESExperiment", warm_start=("policy.init",)),
+    "es-maml": Registration("raywm.algorithms.es_maml.settings:ESMAMLExperiment", warm_start=("policy.init",)),
+    "world-models": Registration(
+        "raywm.algorithms.world_models.settings:WorldModelsExperiment", warm_start=("world_model.from", "policy.init")
+    ),
     "cem-rl": Registration("raywm.algorithms.cem_rl.settings:CEMRLExperiment", "raywm.rllib:CEMRLConfig"),
     "mppve": Registration(
         "raywm.algorithms.mppve.settings:MPPVEExperiment", "raywm.rllib:MPPVEConfig", reads_rule=True

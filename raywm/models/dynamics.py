@@ -11,7 +11,6 @@ from raywm.models.stack import Stack
 from raywm.stored import Tree
 
 ABSURD = 1e4  # standard deviations of the data, past which a prediction is thrown away
-PAD = 64  # oneDNN compiles a kernel for each number of rows, so a shrinking batch is rounded up
 
 
 def bounded(raw: Tensor, bounds: Tensor) -> Tensor:
@@ -53,7 +52,7 @@ class Dynamics:
         outputs, size = x.new_empty(len(x), self.networks.widths[-1]), noise.shape[1]
         for index, rows in enumerate(groups):
             if len(rows):
-                padded = functional.pad(rows, (0, -len(rows) % PAD))
+                padded = functional.pad(rows, (0, -len(rows) % self.networks.row_multiple))
                 outputs.index_copy_(0, rows, self.networks.member(index, x.index_select(0, padded))[: len(rows)])
         # exp(bounded(raw)), with one exponential in place of two softplus calls and a third
         variance = (

@@ -1,9 +1,11 @@
 """One MLP's passes in native.c, which is built at first use on the processors that it suits."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import os
+import shlex
 import subprocess
 import tempfile
 import warnings
@@ -15,6 +17,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from raywm import stored
 from raywm.models.kernels import Activation
 from raywm.models.precision import processor_flags
 
@@ -47,7 +50,7 @@ def library() -> ctypes.CDLL | None:
         return None
     try:
         loaded = _load()
-    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
         warnings.warn(
             f"raywm could not build its kernels, and trains with torch's, which are slower and round differently. "
             f"Install gcc 10 or later, or set RAYWM_NATIVE=0 to silence this. {getattr(error, 'stderr', '') or error}",
@@ -61,19 +64,31 @@ def library() -> ctypes.CDLL | None:
     return loaded
 
 
+def route(device: str) -> str:
+    """Whose kernels a learner on this device gets."""
+    return "raywm" if device == "cpu" and library() else "torch"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 def _load() -> ctypes.CDLL:
-    digest = hashlib.sha256(SOURCE.read_bytes() + str(FLAGS).encode()).hexdigest()[:16]
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raywm", f"native-{digest}.so")
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError:  # not built yet, or damaged
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # other processes may be building it too
-        built = Path(folder, path.name)
-        command = [os.environ.get("CC", "cc"), *FLAGS, str(SOURCE), "-o", str(built)]
-        subprocess.run(command, check=True, capture_output=True, text=True)
-        built.replace(path)
-    return ctypes.CDLL(str(path))
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS]
+    name = f"native-{_digest(SOURCE.read_bytes() + str(command).encode())}"
+    with contextlib.suppress(OSError, RuntimeError):
+        for path in stored.cache_folder().glob(f"{name}-*.so"):
+            if path.stem.endswith(_digest(path.read_bytes())):  # a cut-off library would crash the loader
+                return ctypes.CDLL(str(path))
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "native.so")
+        subprocess.run([*command, str(SOURCE), "-o", str(built)], check=True, capture_output=True, text=True)
+        with contextlib.suppress(OSError, RuntimeError):  # without a usable cache, each process builds its own
+            path = stored.cache_folder() / f"{name}-{_digest(built.read_bytes())}.so"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stored.write_atomic(path, built.read_bytes())
+            return ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(built))
 
 
 def _bytes(count: int) -> Tensor:

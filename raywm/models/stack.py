@@ -63,6 +63,11 @@ class Stack:
             return native.Native(self._kernels, *given, self._half)
         return Layers(*given, None if self._rounded is None else self._rounded[which])
 
+    @property
+    def row_multiple(self) -> int:
+        """oneDNN compiles a kernel for each number of rows, so a batch whose size varies is rounded up to this."""
+        return 1 if self._kernels else 64
+
     def first(self) -> "Stack":
         """The first network as a stack of one, on the same memory. It is for reading, not for training."""
         view = copy.copy(self)

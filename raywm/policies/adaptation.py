@@ -1,7 +1,7 @@
 """ES-MAML's inner loop: U(θ, task), from a few episodes of the task."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -26,6 +26,8 @@ class AdaptSettings(Settings):
     """Standard deviation of the queries' noise."""
     learning_rate: PositiveFloat = 0.05
     """For `gradient`: the step size along the gradient of standardised returns."""
+
+    read_if: ClassVar = {"learning_rate": ("method", "gradient")}
 
     @model_validator(mode="after")
     def _whole_pairs(self) -> Self:

@@ -175,9 +175,13 @@ class Plan:
     @cached_property
     def remark(self) -> str | None:
         """What the user should hear of a setting that is accepted, but that no configuration reads."""
-        if all(ignores_rule(self.experiment(values, self.seeds[0])) for values in self._probes):
-            return str(self.document.locate(InputError(IDLE_RULE, "env.terminated")))
-        return None
+        probes = [self.experiment(values, self.seeds[0]) for values in self._probes]
+        remarks = {"env.terminated": IDLE_RULE} if all(map(ignores_rule, probes)) else {}
+        idle = [settings.idle() for settings in probes]
+        for key, lack in (item for each in idle for item in each.items()):
+            if lack and all(key in each for each in idle):
+                remarks[key] = f"has no effect without {lack} beside it."
+        return "\n".join(str(self.document.locate(InputError(text, key))) for key, text in remarks.items()) or None
 
     def resolved(self) -> dict[str, Any]:
         """The experiment as a run records it: with its defaults, unless a search makes them vary."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from raywm import __version__, stored
+from raywm.algorithms.registry import registration
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.runs import locks
@@ -54,6 +55,12 @@ def pin_threads(plan: Plan) -> Plan:
     return Plan(plan.name, plan.document, plan.code)
 
 
+def _anew(run: Run) -> str:
+    keys = registration(run.trials[0].record()["experiment"]["algorithm"]).warm_start if run.trials else ()
+    start = " ".join(f"{key}={run.path}" for key in keys)
+    return f"To go on from this policy with other settings, launch with {start}" if keys else "Launch a new run."
+
+
 class Session:
     def __init__(self, run: Run, plan: Plan, lock: IO[str]) -> None:
         self.run, self.plan, self._lock = run, plan, lock
@@ -91,11 +98,7 @@ class Session:
             document = read_document(run.path / "experiment.yaml")
             for key in apply_overrides(document, overrides):
                 if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
-                    raise InputError(
-                        f"cannot change on resume; only {', '.join(RESUMABLE)} can. To go on from this policy with "
-                        f"other settings, launch with policy.init={run.path}",
-                        key,
-                    )
+                    raise InputError(f"cannot change on resume; only {', '.join(RESUMABLE)} can. {_anew(run)}", key)
             return cls(run, Plan(run.info["name"], document, run.code), lock)
         except BaseException:
             lock.close()

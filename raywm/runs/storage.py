@@ -34,8 +34,7 @@ class Mirror:
         self._bucket = Bucket(uri)
         self.name = self._bucket.name
         digest = hashlib.sha256(f"{self.name}?{urlsplit(uri).query}".encode()).hexdigest()[:10]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        self.folder = cache / "raywm" / f"{self.name.rpartition('/')[2][:80]}-{digest}"
+        self.folder = stored.cache_folder() / f"{self.name.rpartition('/')[2][:80]}-{digest}"
         self._me = f"{socket.gethostname()}:{self.folder}"
         self._sent: Tree = {}
 

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 PART_DRAWS = 2**20  # normal numbers in one part of a sum of noise, about 12 ms of work
+SUM_BYTES = 64 * 2**20  # of all the parts' results, which may reach the driver at once
 SEEDING_DRAWS = 2000  # as many take as long as seeding a generator
 
 
@@ -78,7 +79,8 @@ class Seeded:
     def combine(self, weights: np.ndarray) -> np.ndarray:
         """Σ weights[i] · noise(i). Its parts follow from the sizes alone, so the bits never depend on who sums them."""
         used, size = np.flatnonzero(weights), len(self.mean)
-        rows = max(16, PART_DRAWS // (size + SEEDING_DRAWS))
+        most = max(1, SUM_BYTES // (8 * size))
+        rows = max(16, PART_DRAWS // (size + SEEDING_DRAWS), -(-len(used) // most))
         parts = [NoiseSum(self.seeds[at], weights[at], size) for at in np.split(used, range(rows, len(used), rows))]
         sums = self.spread(parts) if self.spread and len(parts) > 1 else (part.run() for part in parts)
         return sum(sums, np.zeros(size))

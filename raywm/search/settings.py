@@ -92,6 +92,8 @@ class PGPESettings(GradientBase):
     ranks: bool = True
     """Use centred ranks in place of raw returns."""
 
+    read_if: ClassVar = dict.fromkeys(("max_speed", "momentum"), ("optimizer", "clipup"))
+
 
 class CEMSettings(SearchBase):
     method: Literal["cem"] = "cem"

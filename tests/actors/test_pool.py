@@ -57,6 +57,17 @@ def test_results_keep_their_order_through_deaths_errors_and_hangs(pool, job, tmp
     assert next(pool.map([job(-1)])) == ("1", {1})
 
 
+def test_a_stalled_driver_does_not_blame_jobs_that_ended_in_time(pool, job):
+    def jobs():
+        yield from (job(0, "slow"), job(1, "slow"))
+        time.sleep(2.5)
+
+    pool.wait_until_ready()
+    assert list(pool.map([job(i, "slow") for i in range(4)])) == [0, 1, 2, 3]  # so both workers count as idle
+    assert list(pool.map(jobs())) == [0, 1]
+    assert pool.metrics()["worker_restarts"] == 0
+
+
 @pytest.mark.parametrize(("fault", "message"), [("raise", "gearbox"), ("hang", "deadline"), ("exit", "crashing")])
 def test_a_lasting_fault_is_an_error_and_leaves_the_pool_usable(pool, job, fault, message):
     with pytest.raises(raywm.RunError, match=message):

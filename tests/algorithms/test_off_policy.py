@@ -69,3 +69,12 @@ def test_other_spaces_are_refused(name):
 )
 def test_shipped_experiments_fit_their_tasks(path):
     assert 0 < load_plan(path.stem).check()[1].memory < 6 * 2**30
+
+
+@BOTH
+def test_a_resume_on_other_kernels_says_so(name):
+    saved, algorithm = stored.unpack("state", packed(build(name, steps=1)), "a test"), build(name)
+    algorithm.load(saved)
+    assert "kernels" not in algorithm.step().get("warning", "")
+    algorithm.load(saved | {"kernels": {"raywm": "torch", "torch": "raywm"}[saved["kernels"]]})
+    assert "The kernels changed" in algorithm.step()["warning"]

@@ -145,6 +145,7 @@ def test_the_wheel_runs_a_shipped_experiment_outside_the_checkout(tmp_path):
         [sys.executable, "-c", "import raywm; print(raywm.__file__)"], cwd=tmp_path, text=True
     )
     assert where.startswith(str(tmp_path))
+    assert (tmp_path / "raywm/models/native.c").exists()
     assert (
         cli("launch", "swimmer-es", "workers=0", "stop.iterations=1", "env.max_steps=5", cwd=tmp_path).returncode == 0
     )

@@ -100,14 +100,22 @@ def test_without_a_compiler_torch_does_the_work(unbuilt, monkeypatch):
     torch.testing.assert_close(passes(stack, 9), passes(build(precision="fp32", batched=True), 9))
 
 
-def test_a_damaged_build_is_replaced(unbuilt, monkeypatch):
+def test_a_cut_off_build_is_replaced(unbuilt, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(ctypes, "CDLL", lambda path: open(path).close())
         native._load()
     (built,) = unbuilt.iterdir()
-    built.write_bytes(b"")
+    whole = built.read_bytes()
+    built.write_bytes(whole[:5000])
     assert native.library() is not None
-    assert built.stat().st_size
+    assert whole in [path.read_bytes() for path in unbuilt.iterdir()]
+
+
+def test_an_unusable_cache_and_a_compiler_with_arguments_keep_the_kernels(unbuilt, monkeypatch):
+    unbuilt.touch()  # a file, where the folder should be
+    monkeypatch.setenv("CC", "cc -pipe")
+    assert native.route("cpu") == "raywm"
+    torch.testing.assert_close(passes(build(precision="fp32"), 9), passes(build(precision="fp32", batched=True), 9))
 
 
 def test_the_kernels_can_be_turned_off(unbuilt, monkeypatch):

@@ -107,6 +107,21 @@ def test_a_termination_rule_that_nothing_reads_is_remarked_on(write, settings, i
     assert load_plan(path, ["env.terminated=null"]).remark is None
 
 
+@pytest.mark.parametrize(
+    ("changes", "remark"),
+    [
+        ({"tail": 0.5}, "tail: has no effect without objective: cvar"),
+        ({"tail": 0.25}, None),
+        ({"tail": 0.5, "episodes": 2, "objective": {"grid": ["mean", "cvar"]}}, None),
+        ({"search": {"method": "pgpe", "momentum": {"grid": [0.9, 0.5]}}}, "search.momentum: has no effect without"),
+        ({"search": {"method": "pgpe", "momentum": 0.5, "optimizer": "clipup"}}, None),
+    ],
+)
+def test_a_setting_that_needs_another_is_remarked_on(write, changes, remark):
+    said = load_plan(write(toy(**changes))).remark
+    assert remark in said if remark else said is None
+
+
 def test_the_remark_is_made_once_in_a_run(write, tmp_path):
     path, said, progress = write(toy(seeds=[0, 1])), [], Progress()
     progress.say = said.append

@@ -54,9 +54,8 @@ class CEMRL(OffPolicy):
                 metrics["warning"] = FLAT
             metrics["sigma"] = self.search.sigma
         self.generation += 1
-        return (
-            metrics | played | {"seconds_learning": trained - began, "seconds_rollouts": time.perf_counter() - trained}
-        )
+        seconds = {"seconds_learning": trained - began, "seconds_rollouts": time.perf_counter() - trained}
+        return self.warning | metrics | played | seconds
 
     def train(self, members: np.ndarray) -> Tree:
         """Gradient steps on the first members, in place."""
@@ -135,7 +134,7 @@ class CEMRL(OffPolicy):
     def state(self) -> Tree:
         return {
             "counts": [self.generation, self.steps, self.latest_steps],
-            "precision": self.precision,
+            **self.arithmetic(),
             "search": self.search.state(),
             "critics": self.td3.critics.state(),
             "alone": self.alone and self.alone.state(),
@@ -144,7 +143,7 @@ class CEMRL(OffPolicy):
 
     def load(self, state: Tree) -> None:
         self.generation, self.steps, self.latest_steps = state["counts"]
-        self.keep_precision(state)
+        self.keep_arithmetic(state)
         self.td3.precision = self.precision
         self.search.load(state["search"])
         self.td3.critics.load(state["critics"], self.precision)

@@ -74,6 +74,7 @@ class CEMRLExperiment(OffPolicyExperiment):
     target_noise_clip: NonNegativeFloat = 0.5
     """The largest such noise."""
 
+    read_if: ClassVar = dict.fromkeys(("update_style", "n_grad", "same_episodes"), ("plain_td3", False))
     eval_every: ClassVar[int] = 1
     structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "replay_size", "plain_td3", "precision")
 

@@ -113,6 +113,8 @@ class ESExperiment(Evolving):
     survival_bonus: float | Literal["auto"] = "auto"
     """Taken off each step's reward in training. `auto` is the healthy reward of Gymnasium's MuJoCo tasks."""
 
+    read_if: ClassVar = {"tail": ("objective", "cvar")}
+
     @model_validator(mode="after")
     def _has_a_tail(self) -> Self:
         if self.objective == "cvar" and self.episodes * self.tail < 1 - 1e-9:

@@ -85,7 +85,7 @@ class MPPVE(OffPolicy):
             metrics |= return_metrics(np.array([episode.rewards.sum() for episode in self.finished]))
             metrics["episode_length"] = float(np.mean([len(episode.rewards) for episode in self.finished]))
         taken = real.steps - steps
-        return metrics | {"env_steps": taken, "dropped_steps": taken - (real.transitions.added - stored)}
+        return self.warning | metrics | {"env_steps": taken, "dropped_steps": taken - (real.transitions.added - stored)}
 
     def _act(self, action: np.ndarray) -> None:
         if (episode := self.real.act(action)) is not None:
@@ -199,7 +199,7 @@ class MPPVE(OffPolicy):
 
     def state(self) -> Tree:
         return {
-            "precision": self.precision,
+            **self.arithmetic(),
             "learner": self.learner.state(),
             "ensemble": self.ensemble and self.ensemble.state(),
             "real": self.real.state(),
@@ -207,7 +207,7 @@ class MPPVE(OffPolicy):
         }
 
     def load(self, state: Tree) -> None:
-        self.keep_precision(state)
+        self.keep_arithmetic(state)
         self.learner.load(state["learner"], self.precision)
         self.real.load(state["real"])
         if self.ensemble:
