@@ -5,23 +5,20 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from benchmarks.mppve_speed import descend, modules, seconds
 from raywm.models.critics import TwinCritics
 
 INPUTS, HIDDEN, ROWS, RATE, TAU = 20, 256, 256, 3e-4, 0.005  # Hopper's observation, and a plan of three actions
 
 
-def network() -> nn.Module:
-    layers = nn.Linear(INPUTS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)
-    return nn.Sequential(*layers)
-
-
-def with_autograd(compiled: bool) -> Callable[..., None]:
-    online = nn.ModuleList([network(), network()])
+def with_autograd(critics: TwinCritics, compiled: bool) -> Callable[..., None]:
+    online = modules(critics.online)
     target = copy.deepcopy(online).requires_grad_(False)
     adam = torch.optim.Adam(online.parameters(), RATE, fused=True)
     pairs = list(zip(target.parameters(), online.parameters(), strict=True))
@@ -33,10 +30,8 @@ def with_autograd(compiled: bool) -> Callable[..., None]:
     measure = torch.compile(loss) if compiled else loss
 
     def update(*batch: Tensor) -> None:
-        adam.zero_grad()
-        measure(*batch).backward()
-        adam.step()
-        for follower, leader in pairs:
+        descend(adam, measure(*batch))
+        for follower, leader in pairs:  # in place, as raywm does; `soft_update` is the authors' slower form
             follower.lerp_(leader.detach(), TAU)
 
     return update
@@ -48,20 +43,14 @@ def main() -> None:
     torch.manual_seed(0)
     batch = torch.randn(ROWS, INPUTS), torch.randn(ROWS, INPUTS), torch.randn(ROWS), torch.full((ROWS,), 0.97)
     critics = TwinCritics(INPUTS, (HIDDEN, HIDDEN), "relu", RATE, TAU, np.random.default_rng(0), "cpu", "fp32")
-    forms: dict[str, Callable[..., object]] = {
-        "raywm": critics.learn,
-        "autograd": with_autograd(False),
-        "torch.compile": with_autograd(True),
+    forms = {
+        "raywm": partial(critics.learn, *batch),
+        "autograd": partial(with_autograd(critics, False), *batch),
+        "torch.compile": partial(with_autograd(critics, True), *batch),
     }
-
-    def seconds(name: str, calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            forms[name](*batch)
-        return (time.perf_counter() - start) / calls
-
-    first = {name: seconds(name, 1) for name in forms}
-    rounds = [{name: seconds(name, 100) for name in forms} for _ in range(9)]  # in turns, as the machine's speed drifts
+    first = {name: seconds(form, clock=time.perf_counter) for name, form in forms.items()}
+    # In turns, as the machine's speed drifts.
+    rounds = [{name: seconds(form, 100, time.perf_counter) for name, form in forms.items()} for _ in range(9)]
     for name in forms:
         median = statistics.median(times[name] for times in rounds)
         print(f"{name:14} {1e3 * median:5.2f} ms an update, after {first[name]:.1f} s for the first")
