@@ -1,12 +1,13 @@
 """ES with nothing but an environment and a budget, and Stable-Baselines3's PPO with its defaults, on twelve tasks.
 
-Each run has one core, two run at once, and a run ends early once its validation passes the task's threshold.
+Each run has one core to itself, and ends early once its validation passes the task's threshold.
 
     python -m benchmarks.three_keys es|ppo [--tasks ID ...] [--seeds 0 1 2] [--minutes 3] [--set KEY=VALUE ...]
 """
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +16,6 @@ from functools import partial
 from pathlib import Path
 
 import raywm
-from benchmarks.rates import CORES
 from benchmarks.records import write_record
 
 TEST_EPISODES = 100
@@ -99,7 +99,8 @@ def main() -> None:
     given = parser.parse_args()
     wanted = [(task, seed) for task in given.tasks for seed in given.seeds]
     spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(CORES, spawn) as pool:
+    cores = len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(cores, spawn) as pool:
         runs = list(pool.map(partial(run_one, given, given.out or Path(scratch)), wanted))
     table = [table_row(task, [run for run in runs if run["task"] == task]) for task in given.tasks]
     print(*table, sep="\n")
