@@ -1,6 +1,7 @@
 """The record of a benchmark: what ran, on which code and processor, and what it measured."""
 
 import json
+import os
 import platform
 import re
 import shlex
@@ -17,11 +18,17 @@ def processor() -> str:
     return (name[1] if name else platform.machine()) + (", with bf16" if "avx512_bf16" in text else "")
 
 
+def commit() -> str:
+    """A copy of the code that has no git history, as on a rented machine, is told its commit in `RAYWM_COMMIT`."""
+    if "RAYWM_COMMIT" in os.environ:
+        return os.environ["RAYWM_COMMIT"]
+    return subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=FOLDER.parent, text=True).strip()
+
+
 def write_record(name: str, figures: dict) -> None:
     """Replace `benchmarks/records/NAME.json`. `figures` holds every seed's returns, steps and times."""
     module = sys.modules["__main__"].__spec__.name
-    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=FOLDER.parent, text=True).strip()
     command = shlex.join(["python", "-m", module, *sys.argv[1:]])
-    record = {"command": command, "commit": commit, "processor": processor(), **figures}
+    record = {"command": command, "commit": commit(), "processor": processor(), **figures}
     FOLDER.mkdir(exist_ok=True)
     (FOLDER / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")

@@ -35,9 +35,8 @@ def markdown(rows: list[dict]) -> str:
 
 def _block(name: str) -> str:
     record = read(name)
-    return (
-        f"{markdown(record['table'])}\n`{record['command']}` at commit {record['commit']}, on {record['processor']}.\n"
-    )
+    machine = record["processor"] + (f", and {record['gpu']}" if "gpu" in record else "")
+    return f"{markdown(record['table'])}\n`{record['command']}` at commit {record['commit']}, on {machine}.\n"
 
 
 def filled(page: Path) -> str:
