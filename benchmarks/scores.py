@@ -1,11 +1,11 @@
 """Whole-command time and test score of an experiment, for each of several seeds.
 
-python -m benchmarks.scores swimmer-es [key=value ...] [--seeds 0 1 2] [--episodes 20] [--out FOLDER]
+python -m benchmarks.scores swimmer-es [key=value ...] [--seeds 0 1 2] [--episodes 20] [--which best] [--out FOLDER]
 """
 
 import argparse
 import json
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +16,7 @@ from benchmarks.records import write_record
 from raywm.experiments.shipped import shipped
 
 RAYWM = [sys.executable, "-m", "raywm"]
+PLACEMENT = ("workers=", "resources.")  # Overrides that say where an experiment runs, and not what it does.
 
 
 def ask(*arguments: object) -> dict:
@@ -29,10 +30,18 @@ def measure(given: argparse.Namespace, seed: int, folder: Path) -> dict:
     run = {"seed": seed, "command_seconds": time.perf_counter() - began}
     (trial,) = ask("status", folder)["trials"]
     run |= {"seconds": trial["seconds"], "env_steps": trial["env_steps"]}
-    result = ask("eval", folder, "--episodes", given.episodes)
+    result = ask("eval", folder, "--episodes", given.episodes, "--which", given.which)
     run |= {key: value for key, value in result.items() if isinstance(value, float)}
     print(given.experiment, {key: round(value, 2) for key, value in run.items()}, flush=True)
     return run
+
+
+def record_name(given: argparse.Namespace) -> str | None:
+    """A record named `scores-` stands for a shipped experiment as it is shipped."""
+    if given.record:
+        return given.record
+    as_shipped = given.experiment in shipped() and all(each.startswith(PLACEMENT) for each in given.overrides)
+    return f"scores-{given.experiment}" if as_shipped else None
 
 
 def main() -> None:
@@ -41,24 +50,15 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--which", choices=["best", "last"], default="best")
     parser.add_argument("--out", type=Path, help="keep the runs here")
+    parser.add_argument("--record", help="the name under which to record a changed experiment")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         runs = [measure(given, seed, Path(given.out or scratch, f"seed{seed}")) for seed in given.seeds]
-    table = [
-        {
-            "Seed": run["seed"],
-            "Test return of `best`": f"{run['mean']:,.0f} ± {run['std']:,.0f}",
-            "Real steps": run["env_steps"],
-            "Whole command, s": round(run["command_seconds"]),
-        }
-        for run in runs
-    ]
-    medians = {key: statistics.median(run[key] for run in runs) for key in ("mean", "env_steps", "command_seconds")}
-    print("median:", medians)
-    # A record stands for a shipped experiment as it is shipped.
-    if given.experiment in shipped() and not given.overrides:
-        write_record(f"scores-{given.experiment}", {"table": table, "medians": medians, "runs": runs})
+    if name := record_name(given):
+        method = {"which": given.which, "episodes": given.episodes, "cores": len(os.sched_getaffinity(0))}
+        write_record(name, {"experiment": given.experiment, **method, "runs": runs})
 
 
 if __name__ == "__main__":
