@@ -8,7 +8,7 @@ import time
 import numpy as np
 import torch
 
-from benchmarks.records import write_record
+from benchmarks.records import gpu, write_record
 from raywm.algorithms.base import Host
 from raywm.algorithms.registry import parse_experiment
 from raywm.algorithms.world_models.fitting import Fitter
@@ -80,7 +80,7 @@ def main() -> None:
             rates |= world_model(device)
         table.append({"Learner on": name} | {heading: round(rate, 1) for heading, rate in rates.items()})
         print(table[-1], flush=True)
-    write_record("gpu_speed", {"gpu": f"{torch.cuda.get_device_name()}, torch {torch.__version__}", "table": table})
+    write_record("gpu_speed", gpu() | {"table": table})
 
 
 if __name__ == "__main__":

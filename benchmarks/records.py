@@ -18,6 +18,13 @@ def processor() -> str:
     return (name[1] if name else platform.machine()) + (", with bf16" if "avx512_bf16" in text else "")
 
 
+def gpu() -> dict[str, str]:
+    """The entry for the record of a benchmark that used the GPU."""
+    import torch
+
+    return {"gpu": f"{torch.cuda.get_device_name()}, with torch {torch.__version__}"}
+
+
 def commit() -> str:
     """A copy of the code that has no git history, as on a rented machine, is told its commit in `RAYWM_COMMIT`."""
     if "RAYWM_COMMIT" in os.environ:

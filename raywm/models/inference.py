@@ -45,7 +45,10 @@ def version_of(tree: Tree) -> str:
 
 
 def load_model(tree: Tree, device: str = "cpu", precision: str = "fp32") -> Any:
-    """A model whose methods map a batch of tensors to a tuple of tensors, row by row."""
+    """A model whose methods map a batch of tensors to a tuple of tensors, row by row.
+
+    Its `replayable` names those that never wait for the GPU, and so can be replayed from a CUDA graph.
+    """
     return importlib.import_module(KINDS[tree["kind"]]).load(tree, device, precision)
 
 
@@ -53,13 +56,17 @@ def local_call(model: Any) -> Callable[..., Arrays]:
     """On one thread: more change the bits, and on a few rows they only wait for each other."""
     import torch
 
+    from raywm.models.fast.graphs import RowGraphs
     from raywm.models.torch_state import threads
+
+    graphs = RowGraphs()
 
     def call(method: str, *arrays: np.ndarray) -> Arrays:
         with torch.inference_mode(), threads(1):
             # These are copies, since results can depend on how an array that came from Ray happens to be aligned.
             inputs = [torch.tensor(array, device=model.device) for array in arrays]
-            outputs = getattr(model, method)(*inputs)
+            function = getattr(model, method)
+            outputs = graphs.run(function, *inputs) if method in model.replayable else function(*inputs)
             return tuple(output.cpu().numpy() for output in outputs)
 
     return call

@@ -122,6 +122,17 @@ def test_a_dreams_dropout_follows_its_seed_and_not_its_neighbours():
     assert not np.allclose(third_step([8], 0.3), third_step([8], 0), atol=1e-3)
 
 
+def test_expected_endings_weigh_each_reward_by_the_chance_of_lasting_until_it():
+    model = WorldModel(SMALL).requires_grad_(False)
+    model.m.outcome.weight.zero_()
+    model.m.outcome.bias.zero_()  # Every step then ends the episode with a chance of a half.
+    world = dream_of(model, reward=4.0, expected_endings=True)
+    world.reset(np.array([4, 8]), None)
+    steps = [world.step(np.ones((2, 2), np.float32)) for _ in range(7)]
+    assert [rewards.tolist() for _, rewards, _, _ in steps] == [[4 / 2**step] * 2 for step in range(7)]
+    assert [terminated.any() for _, _, terminated, _ in steps] == [False] * 6 + [True]  # 1/128 is below 1%.
+
+
 def test_a_dream_from_anywhere_starts_with_the_memory_of_the_steps_before():
     model, rng = WorldModel(SMALL).requires_grad_(False), np.random.default_rng(0)
     episode = Episode(rng.random((7, 2, 3), np.float32), rng.random((6, 2), np.float32), np.zeros(6), False)

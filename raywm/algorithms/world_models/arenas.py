@@ -68,8 +68,16 @@ class Arenas:
             starts = self.frozen.recalled["latents"]
             memories = self.pool.share(self.frozen.recalled["memories"])
         decisions = math.ceil(real_steps / repeat)
-        shared_starts = self.pool.share(starts)
-        return Dream(self._perception, shared_starts, how.temperature, decisions, reward, how.dropout, memories)
+        return Dream(
+            self._perception,
+            self.pool.share(starts),
+            how.temperature,
+            decisions,
+            reward,
+            how.dropout,
+            memories,
+            expected_endings=how.endings == "expected",
+        )
 
     def reference(self, model: Tree) -> ModelRef:
         # A worker may lack the bf16 that the learner found, so under `auto` each looks at its own hardware.

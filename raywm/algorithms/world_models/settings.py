@@ -122,6 +122,8 @@ class DreamSettings(Settings):
     """Length of the longest dream, in real steps. Default: the environment's limit, or 1,000."""
     start: Literal["first", "anywhere"] = "first"
     """Dreams begin at real first frames, or anywhere in recorded episodes, which suits a short `max_steps`."""
+    endings: Literal["sampled", "expected"] = "sampled"
+    """`expected` draws no ending, and weighs each reward by the chance of lasting until it. Returns vary far less."""
     dropout: Dropout = 0.0
     """Share of z and h that is hidden from the LSTM, drawn anew at each step. Train M with `memory.dropout` for it."""
 

@@ -13,6 +13,8 @@ from raywm.seeds import EpisodeNoise, Purpose
 from raywm.spaces import Actions
 from raywm.worlds.base import Step, World, WorldSpec, latest_info
 
+LEAST_SURVIVAL = 0.01  # A dream with expected endings stops once it is less likely than this to be going on.
+
 
 @dataclass(frozen=True)
 class PerceptionSpec:
@@ -126,6 +128,7 @@ class Dream:
     reward: float | None  # For each step, in place of M's reward head.
     dropout: float = 0.0
     memories: Shared[np.ndarray] | None = None  # [N, 2, H]: M's h and c at those frames. None at first frames.
+    expected_endings: bool = False
     width: int = 4096
 
     def open(self, models: Models) -> World:
@@ -155,6 +158,7 @@ class _DreamWorld:
         self._state.z = mean + spec.perception.sample * np.exp(0.5 * log_variance) * self._normal.next()
         if spec.memories:
             self._state.h, self._state.c = spec.memories.get()[picks].swapaxes(0, 1)
+        self._survival = np.ones(len(seeds))
         self._time = 0
         self.steps = 0
         return self._state.features()
@@ -174,12 +178,19 @@ class _DreamWorld:
         # A dream that has broken down scores NaN, so that it ranks last and is counted.
         sound = (np.abs(state.z) < 1e6).all(1) & (np.abs(rewards) < 1e8)
         rewards = np.where(sound, rewards if spec.reward is None else spec.reward, np.nan)
-        terminated = (uniform[:, 0] < ending) | ~sound
+        if spec.expected_endings:
+            rewards = rewards * self._survival
+            self._survival = self._survival * (1 - ending)
+            ended = self._survival < LEAST_SURVIVAL
+        else:
+            ended = uniform[:, 0] < ending
+        terminated = ended | ~sound
         truncated = np.full(len(actions), self._time >= spec.max_steps)
         return state.features(), rewards, terminated, truncated
 
     def keep(self, live: np.ndarray) -> None:
         self._state.keep(live)
+        self._survival = self._survival[live]
         self._normal.keep(live)
         self._uniform.keep(live)
         if self._drops:
