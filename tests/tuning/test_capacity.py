@@ -55,6 +55,21 @@ def test_kuberays_autoscaler_reads_the_manifest_and_grows_as_far_as_it_declares(
     assert manifest["spec"]["rayVersion"] == ray.__version__
 
 
+def test_the_manifests_pods_pass_the_schema_of_kubernetes():
+    import kubernetes_validate
+
+    def check(template):
+        pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "ray"}, "template": template}
+        kubernetes_validate.validate(pod, "1.33", strict=True)
+
+    spec = read(TESTS.parent / "examples" / "kuberay.yaml")["spec"]
+    for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
+        check(group["template"])
+        assert all(isinstance(value, str) for value in group["rayStartParams"].values())
+    with pytest.raises(kubernetes_validate.ValidationError, match="limit"):
+        check({"spec": {"containers": [{"name": "ray", "resources": {"limit": {}}}]}})
+
+
 def test_capacity_counts_what_the_autoscaler_may_start():
     config, nothing = read(CLOUD), Capacity(0, 0, 0)
     assert most_capacity(nothing, config) == Capacity(256, 2, 0)
