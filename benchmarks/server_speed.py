@@ -14,7 +14,7 @@ from benchmarks.records import gpu, write_record
 from benchmarks.revisions import RELEASE, WORKING_TREE, checked_out, run_in
 
 TIMER = Path(__file__).with_name("server_timer.py")
-# The size of z, M's units and a request's rows. A block has 16 rows by default, and the others are the experiments' own.
+# The size of z, M's units and a request's rows. A block has 16 rows by default; 48 and 256 are shipped blocks.
 CASES = {
     "CarRacing's M, 16 rows": (16, 32, 16),
     "CarRacing's M, 48 rows": (16, 32, 48),

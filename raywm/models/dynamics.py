@@ -32,8 +32,6 @@ def bounded(raw: Tensor, bounds: Tensor) -> Tensor:
 class Dynamics:
     """Each network maps standardised (s, a) to the mean and log-variance of standardised (Δs, r), and maybe a logit."""
 
-    replayable = ()
-
     def __init__(self, tree: Tree, device: str, precision: str) -> None:
         self.device = device
         self.networks = MLP(tree["widths"], tree["parameters"], "swish", device, precision)

@@ -47,7 +47,7 @@ def version_of(tree: Tree) -> str:
 def load_model(tree: Tree, device: str = "cpu", precision: str = "fp32") -> Any:
     """A model whose methods map a batch of tensors to a tuple of tensors, row by row.
 
-    Its `replayable` names those that never wait for the GPU, and so can be replayed from a CUDA graph.
+    Its `replayable`, if it has one, names those that never wait for the GPU, and so can be replayed from a CUDA graph.
     """
     return importlib.import_module(KINDS[tree["kind"]]).load(tree, device, precision)
 
@@ -60,13 +60,14 @@ def local_call(model: Any) -> Callable[..., Arrays]:
     from raywm.models.torch_state import threads
 
     graphs = RowGraphs()
+    replayable = getattr(model, "replayable", ())
 
     def call(method: str, *arrays: np.ndarray) -> Arrays:
         with torch.inference_mode(), threads(1):
             # These are copies, since results can depend on how an array that came from Ray happens to be aligned.
             inputs = [torch.tensor(array, device=model.device) for array in arrays]
             function = getattr(model, method)
-            outputs = graphs.run(function, *inputs) if method in model.replayable else function(*inputs)
+            outputs = graphs.run(function, *inputs) if method in replayable else function(*inputs)
             return tuple(output.cpu().numpy() for output in outputs)
 
     return call
