@@ -1,21 +1,23 @@
 """Fills in the measured tables of the docs from benchmarks/records: python -m scripts.results_page
 
-A page asks for a record's table with `<!-- record: NAME -->`, followed by `<!-- end -->`.
+A page asks for the table of one or more records with `<!-- record: NAME ... -->`, followed by `<!-- end -->`.
+The README asks for its headlines with `<!-- record: headlines -->`.
 """
 
-import json
 import re
 from pathlib import Path
 
-from benchmarks.records import FOLDER
+from scripts import measured
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 BLOCK = re.compile(r"(<!-- record: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def read(name: str) -> dict:
-    return json.loads((FOLDER / f"{name}.json").read_text())
+HEADLINES = {
+    "swimmer-es": "Gymnasium's task",
+    "halfcheetah-es": "Gymnasium's task",
+    "carracing-dream": "Its own dream of EnvPool's port of the game",
+    "takecover-dream": "Its own dream of the game",
+}
 
 
 def _cell(value: object) -> str:
@@ -33,16 +35,25 @@ def markdown(rows: list[dict]) -> str:
     return "\n".join([head, "|---" * len(headings) + "|", *body]) + "\n"
 
 
-def _block(name: str) -> str:
-    record = read(name)
+def _source(name: str) -> str:
+    record = measured.read(name)
     machine = record["processor"] + (f", and {record['gpu']}" if "gpu" in record else "")
-    return f"{markdown(record['table'])}\n`{record['command']}` at commit {record['commit']}, on {machine}.\n"
+    return f"`{record['command']}` at commit {record['commit']}, on {machine}.\n"
+
+
+def _block(names: list[str]) -> str:
+    if names == ["headlines"]:
+        return markdown([measured.headline_row(*each) for each in HEADLINES.items()])
+    rows = [row for name in names for row in measured.read(name).get("table") or measured.seed_rows(name)]
+    bullet = "- " if names[1:] else ""
+    return markdown(rows) + "\n" + "".join(bullet + _source(name) for name in names)
 
 
 def filled(page: Path) -> str:
-    return BLOCK.sub(lambda found: found[1] + _block(found[2]) + found[3], page.read_text())
+    return BLOCK.sub(lambda found: found[1] + _block(found[2].split()) + found[3], page.read_text())
 
 
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(filled(page))
+    measured.write_listing()

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import records
-from scripts import api_reference, results_page
+from scripts import api_reference, measured, results_page
 
 
 def test_the_python_reference_follows_the_docstrings():
@@ -15,6 +15,11 @@ def test_the_figures_agree_with_the_records(page):
     assert page.read_text() == results_page.filled(page)
 
 
+def test_the_list_of_experiments_agrees_with_the_records():
+    assert measured.MEASURED.read_text() == measured.listing()
+
+
 def test_each_record_stands_once_on_the_results_page():
-    shown = [found[2] for found in results_page.BLOCK.finditer(results_page.PAGES[1].read_text())]
+    blocks = results_page.BLOCK.finditer(results_page.PAGES[1].read_text())
+    shown = [name for found in blocks for name in found[2].split()]
     assert sorted(shown) == sorted(path.stem for path in records.FOLDER.glob("*.json"))

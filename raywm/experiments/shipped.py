@@ -1,17 +1,24 @@
 """The experiments that come with raywm."""
 
+import json
 from pathlib import Path
 
 from raywm.errors import InputError, nearest
 
 _PACKAGE = Path(__file__).parents[1]
 FOLDER = _PACKAGE / "tune_configs" if (_PACKAGE / "tune_configs").is_dir() else _PACKAGE.parent / "tune_configs"
+MEASURED = FOLDER / "measured.json"  # `make docs` writes it from the benchmarks' records.
 
 
 def shipped() -> dict[str, str]:
     """Each name, with the comment on its file's first line."""
     paths = sorted(FOLDER.glob("*.yaml"), key=lambda path: path.stem)
     return {path.stem: path.read_text().partition("\n")[0].lstrip("# ") for path in paths}
+
+
+def measured() -> dict[str, str]:
+    """A sentence with the score and the time of each experiment that has a recorded result."""
+    return json.loads(MEASURED.read_text())
 
 
 def find_experiment(name: str) -> Path:

@@ -1,0 +1,72 @@
+"""Reading the records that `benchmarks.scores` writes, as table rows and as the lines of `raywm list`."""
+
+import json
+import statistics
+
+from benchmarks.records import FOLDER
+from raywm.experiments.shipped import MEASURED, shipped
+
+CORES = {1: "one core", 2: "two cores"}
+
+
+def read(name: str) -> dict:
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def score(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 20 else 1}f}".replace("-", "−")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def median(record: dict, key: str) -> float:
+    return statistics.median(run[key] for run in record["runs"])
+
+
+def hardware(record: dict) -> str:
+    return "a GPU" if "gpu" in record else CORES.get(record["cores"], f"{record['cores']} cores")
+
+
+def time_taken(record: dict) -> str:
+    return f"{duration(median(record, 'command_seconds'))} on {hardware(record)}"
+
+
+def seed_rows(name: str) -> list[dict]:
+    record = read(name)
+    return [
+        {
+            "Experiment": f"`{record['experiment']}`" if name.startswith("scores-") else name.replace("-", " "),
+            "Seed": run["seed"],
+            "Policy": f"`{record['which']}`",
+            "Test return": f"{score(run['mean'])} ± {score(run['std'])}",
+            "Episodes": record["episodes"],
+            "Real steps": run["env_steps"],
+            "Whole command": f"{duration(run['command_seconds'])} on {hardware(record)}",
+        }
+        for run in record["runs"]
+    ]
+
+
+def headline_row(experiment: str, trained_on: str) -> dict:
+    record = read(f"scores-{experiment}")
+    return {
+        "Experiment": f"`{experiment}`",
+        "Trains on": trained_on,
+        "Test return": f"{score(median(record, 'mean'))} (`{record['which']}`)",
+        "Real steps": round(median(record, "env_steps")),
+        "Time": time_taken(record),
+        "Seeds": len(record["runs"]),
+    }
+
+
+def listing() -> str:
+    """The text of the file from which `raywm list` reads each shipped experiment's result."""
+    records = {name: read(f"scores-{name}") for name in shipped() if (FOLDER / f"scores-{name}.json").exists()}
+    lines = {name: f"Scores {score(median(each, 'mean'))} in {time_taken(each)}." for name, each in records.items()}
+    return json.dumps(lines, indent=1) + "\n"
+
+
+def write_listing() -> None:
+    MEASURED.write_text(listing())
