@@ -43,14 +43,14 @@ def prepare(graph: Graph, policy: Policy, rendered: np.ndarray | None) -> str:
     width = how.columns[1] - how.columns[0]
     # Each frame of a stack becomes a row of the batch, until its channels are joined at the end.
     x = graph.op("Reshape", x, [-1, how.channels, height, width])
-    if (height, width) != (frames.size, frames.size):
-        rows, columns = _resize_matrices(height, width, frames.size)
+    if (height, width) != (frames.side, frames.side):
+        rows, columns = _resize_matrices(height, width, frames.side)
         x = graph.op("Floor", graph.op("Add", graph.op("MatMul", graph.op("MatMul", rows, x), columns), 0.5))
     if frames.grey and how.channels == 3:
         x = graph.op("Round", graph.op("Conv", x, LUMA))
     if how.channels == how.stack == 1 and not frames.grey:
         x = graph.join([x, x, x])
-    return graph.op("Reshape", x, [-1, frames.shape[2], frames.size, frames.size])
+    return graph.op("Reshape", x, [-1, frames.shape[2], frames.side, frames.side])
 
 
 def _kept(graph: Graph, images: str, how: Reading, shape: tuple[int, ...]) -> str:

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -17,6 +17,7 @@ Range = tuple[float, float]
 COLOUR_CHANNELS = (1, 3, 4)
 BYTE_RANGE = (0.0, 255.0)
 UNIT_RANGE = (0.0, 1.0)
+USUAL_SIZE = 64
 
 
 class NotFinitePixels(RuntimeWarning):
@@ -87,8 +88,8 @@ class FrameSettings(Settings):
     """Settle the above from the space and a few random steps. If false, an image's shape and type alone decide."""
     crop: tuple[Fraction, Fraction, Fraction, Fraction] = (0, 1, 0, 1)
     """Top, bottom, left and right edges of the part that is kept, as fractions of the frame."""
-    size: int = Field(64, ge=8, le=512)
-    """Side of the resized frame, in pixels."""
+    size: Annotated[int, Field(ge=8, le=512)] | Literal["auto"] = "auto"
+    """Side of the resized frame, in pixels. `auto` is 64, or the longer side of a smaller observed image."""
     grey: bool = False
     """Use one channel in place of three."""
     action_repeat: int = Field(1, ge=1, le=1000)
@@ -109,6 +110,10 @@ class FrameSettings(Settings):
         return tuple((low, high) for low, high in pairs)
 
     @property
+    def side(self) -> int:
+        return USUAL_SIZE if self.size == "auto" else self.size
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """Of a prepared frame, whose channels are those of each stacked frame in turn."""
         channels = self.channels or 3
@@ -116,7 +121,7 @@ class FrameSettings(Settings):
             channels = 1
         depth = channels * (self.stack or 1)
         # A single grey image is repeated to three channels unless `grey` is set.
-        return self.size, self.size, 3 if depth == 1 and not self.grey else depth
+        return self.side, self.side, 3 if depth == 1 and not self.grey else depth
 
     def prepare(self, shown: Any) -> np.ndarray:
         """A fresh uint8 frame of `shape`, from a whole observation or a rendered image."""
@@ -131,10 +136,10 @@ class FrameSettings(Settings):
         for frame in _to_bytes(kept, how):
             # OpenCV's averaging takes only a few channels at once.
             for first in range(0, how.channels, 3):
-                small = resize(frame[..., first : first + 3], self.size)
+                small = resize(frame[..., first : first + 3], self.side)
                 if self.grey and how.channels == 3:
                     small = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
-                planes.append(small.reshape(self.size, self.size, -1))
+                planes.append(small.reshape(self.side, self.side, -1))
         prepared = planes[0] if len(planes) == 1 else np.concatenate(planes, 2)
         return prepared.repeat(self.shape[2], 2) if prepared.shape[2] == 1 else prepared
 

@@ -173,6 +173,7 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
     old_behaviour: ClassVar[dict[str, Any]] = {
         **Evolving.old_behaviour,
         "frames.inspect": False,
+        "frames.size": 64,
         "world_model.vae.start_from_mean": False,
     }
 

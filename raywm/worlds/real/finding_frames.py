@@ -10,11 +10,23 @@ import numpy as np
 
 from raywm import spaces
 from raywm.errors import InputError, RunError
-from raywm.policies.frames import BYTE_RANGE, COLOUR_CHANNELS, UNIT_RANGE, FrameSettings, Range, arrange, pick, reading
+from raywm.policies.frames import (
+    BYTE_RANGE,
+    COLOUR_CHANNELS,
+    UNIT_RANGE,
+    USUAL_SIZE,
+    FrameSettings,
+    Range,
+    Reading,
+    arrange,
+    pick,
+    reading,
+)
 from raywm.policies.image_parts import SMALLEST_SIDE, Part, image_parts, large_parts, source_part
 
 NO_BOUND = 2**31 - 1  # Environments write the largest int32, or anything beyond it, for "no bound".
 SAMPLES = 16
+LEAST_SIZE = 16  # Below this, V would have room for only one layer.
 _LAYOUT_WORDS = {"hwc": "channels last", "shwc": "channels last", "chw": "channels first", "schw": "channels first"}
 
 
@@ -32,19 +44,28 @@ def with_source(frames: FrameSettings, env: gym.Env, name: str) -> FrameSettings
     """The settings with `source` and `key` settled."""
     part = _choose(frames, env, name)
     if part is None:
-        return frames.model_copy(update={"source": "render", "key": None})
+        return frames.model_copy(update={"source": "render", "key": None, "size": frames.side})
     return frames.model_copy(update={"source": "observation", "key": part.key})
 
 
 def with_reading(frames: FrameSettings, space: gym.Space, images: Iterable[np.ndarray]) -> FrameSettings:
-    """The settings with layout, range, channels and stack settled. `images` is read only if the space leaves doubt."""
+    """The settings with layout, range, channels, stack and size settled.
+
+    `images` is read only if the space leaves doubt.
+    """
     part = source_part(frames, space)
     if part is None:
         return _settle_rendered(frames, images) if frames.inspect else frames
     if frames.inspect:
         frames = _settle(frames, part, images)
-    reading(frames, part.shape, part.dtype)  # This refuses settings that the image cannot meet.
-    return frames
+    how = reading(frames, part.shape, part.dtype)  # This refuses settings that the image cannot meet.
+    return frames.model_copy(update={"size": _fitting_size(how)}) if frames.size == "auto" else frames
+
+
+def _fitting_size(how: Reading) -> int:
+    """Enlarging a small image would show V nothing more, at several times the cost."""
+    longer_side = max(end - start for start, end in (how.rows, how.columns))
+    return min(USUAL_SIZE, max(LEAST_SIZE, longer_side))
 
 
 def random_images(env: gym.Env, frames: FrameSettings) -> Iterator[np.ndarray]:

@@ -32,7 +32,7 @@ class Camera:
     def shoot(self, time: int, tracks: list[Track], positions: np.ndarray, headings: np.ndarray) -> np.ndarray:
         time = min(time + 1, FPS)  # the view zooms in for a second, which the reset's step begins
         lens = self._lenses[time] = self._lenses.get(time) or self._lens(time / FPS)
-        size, side = self._frames.size, len(tracks[0].pictures[lens.level])
+        size, side = self._frames.side, len(tracks[0].pictures[lens.level])
         mapped = headings * lens.axes
         mapped[:, 2] += positions
         mapped *= FINE / 2 ** (lens.level + 1)
@@ -46,7 +46,7 @@ class Camera:
         return frames
 
     def _lens(self, seconds: float) -> _Lens:
-        size, zoom = self._frames.size, SCALE * (0.1 * (1 - seconds) + ZOOM * seconds)
+        size, zoom = self._frames.side, SCALE * (0.1 * (1 - seconds) + ZOOM * seconds)
         shown = np.array([STATE_H, STATE_H, STATE_W, STATE_W])
         top, bottom, left, right = np.round(shown * self._frames.crop) / shown
         corner = np.array([(left - 0.5) * WINDOW_W, (0.75 - top) * WINDOW_H]) / zoom
