@@ -116,7 +116,10 @@ class WorldModels(Algorithm):
         # One shard shows what an episode costs, before the budget is shared out.
         shards = progress.shards_a_slice(total / SHARD_EPISODES) if progress.effort else 1
         firsts = range(progress.position, total, SHARD_EPISODES)[:shards]
-        jobs = (self.arenas.collect_job(self.evolution, self._collection_seeds(first, total)) for first in firsts)
+        jobs = (
+            self.arenas.collect_job(self.evolution, self._collection_seeds(first, total), first // SHARD_EPISODES)
+            for first in firsts
+        )
         steps = 0
         size = 0
         returns: list[float] = []

@@ -33,11 +33,11 @@ class Arenas:
     frozen: Frozen | None  # None until V and M have first been trained.
     learner_precision: str
 
-    def collect_job(self, evolution: Evolution, seeds: np.ndarray) -> CollectJob:
+    def collect_job(self, evolution: Evolution, seeds: np.ndarray, shard: int) -> CollectJob:
         """Actions are random at first, and the controller's with noise once there is one."""
         how = self.settings.collect
         if self.frozen:
-            exploration = Exploration("noise", how.noise)
+            exploration = Exploration("noise", how.noise_of(shard))
         else:
             exploration = Exploration("random", hold=how.hold, low=how.low, high=how.high)
         arena = Arena(self._real(charge=False), self._network, evolution.normaliser, exploration=exploration)
@@ -107,4 +107,5 @@ class Arenas:
             return world
         repeat = self._frames.action_repeat
         charged = (world.max_steps or 0) // repeat if charge else 0
-        return Impatient(world, math.ceil(self.settings.patience / repeat), charged)
+        ends = self.settings.collect.patience_ends
+        return Impatient(world, math.ceil(self.settings.patience / repeat), charged, ends)

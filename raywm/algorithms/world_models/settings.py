@@ -51,8 +51,13 @@ class CollectSettings(Settings):
     """Lowest random action, in [-1, 1]: one number, or one for each action."""
     high: tuple[Unit, ...] = (1.0,)
     """Highest random action."""
-    noise: NonNegativeFloat = 0.1
-    """Noise on the controller's actions when it collects, in later rounds."""
+    noise: NonNegativeFloat | Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = 0.1
+    """Noise on the controller's actions when it collects, in later rounds. Shards take a list's values in turn."""
+    patience_ends: bool = False
+    """Record an episode that runs out of `patience` as ended, so that a dream ends there too."""
+
+    def noise_of(self, shard: int) -> float:
+        return self.noise[shard % len(self.noise)] if isinstance(self.noise, tuple) else self.noise
 
     def check_actions(self, actions: int) -> None:
         for name in ("low", "high"):

@@ -81,6 +81,7 @@ class Impatient(_Wrapping):
 
     patience: int
     actions_left: int  # In a whole episode. With 0, the rewards stay as they were earned.
+    ends: bool = False  # Whether the cut counts as an ending, and not as a time limit.
 
     def open(self, models: Models) -> World:
         return _ImpatientWorld(self.inner.open(models), self)
@@ -104,7 +105,10 @@ class _ImpatientWorld:
         self._idle = np.where(rewards > 0, 0, self._idle + 1)
         cut = (self._idle >= self._spec.patience) & ~terminated
         # The steps that are skipped cost what this one did, or giving up early would pay.
-        return observations, rewards * (1 + cut * self._left), terminated, truncated | cut
+        rewards = rewards * (1 + cut * self._left)
+        if self._spec.ends:
+            return observations, rewards, terminated | cut, truncated
+        return observations, rewards, terminated, truncated | cut
 
     def keep(self, live: np.ndarray) -> None:
         self._world.keep(live)
