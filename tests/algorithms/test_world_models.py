@@ -286,6 +286,26 @@ def test_giving_up_early_does_not_pay():
     assert (sum(step[1][0] for step in steps), [step[3][0] for step in steps]) == (-200, [False, False, True])
 
 
+@pytest.mark.parametrize("ends", [False, True])
+def test_running_out_of_patience_is_recorded_as_an_ending_only_on_request(ends, launch):
+    idle = {"env": {"id": "MountainCar-v0", "max_steps": 6}, "patience": 2, "stop.iterations": 1}
+    run = launch(CHASE, TINY | idle | {"collect.patience_ends": ends})
+    (file,) = run.path.glob("trials/*/data/episodes-*")
+    recorded = [(len(episode.rewards), episode.terminated) for episode in Shard(file, file).episodes()]
+    assert recorded == [(2, ends)] * 3
+
+
+def test_shards_take_the_levels_of_noise_in_turn(launch):
+    def second_round(noise):
+        rounds = {"count": 2, "generations": 1, "share": 1}
+        changes = {"collect": {"episodes": 16, "noise": noise}, "rounds": rounds, "stop.iterations": 6}
+        files = sorted(launch(CHASE, TINY | changes).path.glob("trials/*/data/episodes-001-*"))
+        return [file.read_bytes() for file in files]
+
+    quiet, noisy = second_round(0), second_round(0.5)
+    assert second_round([0, 0.5]) == [quiet[0], noisy[1]] != quiet
+
+
 @pytest.mark.parametrize(
     ("name", "module", "path"),
     [
