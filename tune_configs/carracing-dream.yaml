@@ -1,7 +1,7 @@
 # World Models on CarRacing, with a controller trained only in the dream. Extras: box2d, envpool.
 algorithm: world-models
 env: {id: CarRacing-v3}
-stop: {iterations: 972}
+stop: {iterations: 782}
 frames: {crop: [0, 0.875, 0, 1], size: 32, action_repeat: 3}
 patience: 39
 collect:
@@ -21,14 +21,19 @@ world_model:
   vae: {batches: 2500, learning_rate: 0.002, kl_floor: 2.5}
   memory: {batches: 5000, sequence: 48, learning_rate: 0.002, done_weight: 1}
 world: dream
-# In a much shorter dream, a crash would cost less than the speed that led to it has gained.
-dream: {start: anywhere, max_steps: 300, endings: expected}
+dream:
+  start: anywhere
+  # In a much shorter dream, a crash would cost less than the speed that led to it has gained.
+  max_steps: 300
+  endings: expected
+  # A dream's road has no finish line, so speed would pay without limit, and the car would fly off at sharp bends.
+  max_reward: 0.8
 # Each round shows M the mistakes that the controller learned from the one before.
-rounds: {count: 14, generations: 40, share: 0.2}
+rounds: {count: 8, generations: 60, share: 0.2}
 policy: {squash: clip, normalise: true, initial_bias: [0, 0, -1]}
 search: {method: openes, population: 64, sigma: 0.03, learning_rate: 0.006, learning_rate_decay: 0.998}
 # The state that a short dream starts in decides most of its return, so all members start in the same ones.
 episodes: 12
 same_episodes: true
 # An episode in Gymnasium costs as much as ten generations, so only the end is validated.
-eval: {every: 972, episodes: 4}
+eval: {every: 782, episodes: 4}

@@ -133,6 +133,16 @@ def test_expected_endings_weigh_each_reward_by_the_chance_of_lasting_until_it():
     assert [terminated.any() for _, _, terminated, _ in steps] == [False] * 6 + [True]  # 1/128 is below 1%.
 
 
+@pytest.mark.parametrize(("predicted", "paid"), [(5, 2), (1, 1), (-7, -7)])
+def test_a_dream_pays_no_more_than_its_limit(predicted, paid):
+    model = WorldModel(SMALL).requires_grad_(False)
+    model.m.outcome.weight.zero_()
+    model.m.outcome.bias.fill_(predicted)
+    world = dream_of(model, max_reward=2.0)
+    world.reset(np.array([4]), None)
+    assert world.step(np.ones((1, 2), np.float32))[1].tolist() == [paid]
+
+
 def test_a_dream_from_anywhere_starts_with_the_memory_of_the_steps_before():
     model, rng = WorldModel(SMALL).requires_grad_(False), np.random.default_rng(0)
     episode = Episode(rng.random((7, 2, 3), np.float32), rng.random((6, 2), np.float32), np.zeros(6), False)

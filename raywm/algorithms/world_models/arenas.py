@@ -77,6 +77,7 @@ class Arenas:
             how.dropout,
             memories,
             expected_endings=how.endings == "expected",
+            max_reward=None if how.max_reward is None else how.max_reward * repeat,
         )
 
     def reference(self, model: Tree) -> ModelRef:

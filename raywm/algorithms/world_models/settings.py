@@ -123,6 +123,8 @@ class DreamSettings(Settings):
     """τ: mixture weights follow exp(logit/τ), and each σ is scaled by √τ."""
     reward: Literal["head", "alive"] = "head"
     """M's predicted reward, or 1 for each real step survived."""
+    max_reward: float | None = None
+    """The most that a real step pays in a dream. Beyond it, the controller gains only by being safer."""
     max_steps: PositiveInt | None = None
     """Length of the longest dream, in real steps. Default: the environment's limit, or 1,000."""
     start: Literal["first", "anywhere"] = "first"
