@@ -75,6 +75,14 @@ class VAE(nn.Module):
         bias = self.decoder[-1].get_parameter("bias") if self.decoder else self.spread_bias
         bias.copy_(colour.logit(eps=1e-2))
 
+    @torch.no_grad()
+    def standardise_input(self, pixels: Tensor) -> None:  # [N, C] in [0, 1]
+        """Start the first layer as if these pixels were standardised, so that a plain ground gives it no signal."""
+        first = self.encoder[0]
+        weight = first.get_parameter("weight")
+        weight /= pixels.std().clamp(min=0.05)
+        first.get_parameter("bias").copy_(-weight.sum((2, 3)) @ pixels.mean(0))
+
 
 def sample_z(mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
     """z = μ + σ·ε (Kingma and Welling 2014, equation 10)."""
@@ -82,12 +90,13 @@ def sample_z(mean: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
 
 
 def vae_loss(
-    frames: Tensor, decoded: Tensor, mean: Tensor, log_variance: Tensor, floor: float
+    frames: Tensor, decoded: Tensor, mean: Tensor, log_variance: Tensor, floor: float, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The summed squared error, and the KL from N(0, I) with a floor under its total. Both are [B].
 
-    The KL is that of Kingma and Welling 2014, appendix B.
+    `weights` [B, H, W, 1] scale each pixel's error. The KL is that of Kingma and Welling 2014, appendix B.
     """
-    error = functional.mse_loss(decoded, frames / 255, reduction="none").sum((1, 2, 3))
+    errors = functional.mse_loss(decoded, frames / 255, reduction="none")
+    error = (errors if weights is None else errors * weights).sum((1, 2, 3))
     divergence = 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance).sum(1)
     return error, divergence.clamp(min=floor * mean.shape[1])

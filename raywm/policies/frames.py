@@ -89,7 +89,7 @@ class FrameSettings(Settings):
     crop: tuple[Fraction, Fraction, Fraction, Fraction] = (0, 1, 0, 1)
     """Top, bottom, left and right edges of the part that is kept, as fractions of the frame."""
     size: Annotated[int, Field(ge=8, le=512)] | Literal["auto"] = "auto"
-    """Side of the resized frame, in pixels. `auto` is 64, or the longer side of a smaller observed image."""
+    """Side of the resized frame, in pixels. `auto` is 64, or 14, 30 or 46 if an observed image fits in that."""
     grey: bool = False
     """Use one channel in place of three."""
     action_repeat: int = Field(1, ge=1, le=1000)

@@ -201,14 +201,14 @@ def test_the_newest_frame_always_matters(stack, channels, height, width, grey):
 @pytest.mark.parametrize(
     ("shape", "settings", "side"),
     [
-        ((36, 24, 3), {}, 36),
+        ((36, 24, 3), {}, 46),
         ((210, 160, 3), {}, 64),
-        ((96, 96, 3), {"crop": (0, 0.25, 0, 0.5)}, 48),
-        ((10, 10, 3), {"source": "observation"}, 16),
+        ((96, 96, 3), {"crop": (0, 0.25, 0, 0.3)}, 30),
+        ((10, 10, 3), {"source": "observation"}, 14),
         ((36, 36, 3), {"size": 64}, 64),
     ],
 )
-def test_a_small_image_is_not_enlarged_unless_the_user_says(shape, settings, side):
+def test_a_small_image_gets_a_small_frame_unless_the_user_says(shape, settings, side):
     env = Still(spaces.Box(0, 255, shape, np.uint8))
     frames = find_frames(FrameSettings(**settings), lambda render: env, "Still")
     assert frames.prepare(env.observation).shape == (side, side, 3)

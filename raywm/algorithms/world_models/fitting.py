@@ -10,14 +10,13 @@ from torch.nn import functional
 
 from raywm.algorithms.world_models.sequences import lanes, pad
 from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
+from raywm.algorithms.world_models.sprites import SPRITE_WEIGHT, Ground
 from raywm.data.episode import Episode
 from raywm.errors import RunError
 from raywm.models.mdn_rnn import Prediction, mixture_nll
 from raywm.models.vae import sample_z, vae_loss
 from raywm.models.world_model import WorldModel
 from raywm.worlds.learned.latent import dropout_mask
-
-PLAIN_GROUND = 0.9  # A ground is plain if this share of all pixels have its colour.
 
 
 def memory_loss(
@@ -67,27 +66,34 @@ class Fitter:
         settings = self._settings.vae
         v = self.model.v
         frames = [frame for episode in episodes for frame in episode.observations]
+        sample = np.stack(frames[:: math.ceil(len(frames) / 64)])
+        ground = Ground.of(sample)
+        sprite_weight = settings.sprite_weight
+        if sprite_weight == "auto":
+            sprite_weight = SPRITE_WEIGHT if ground.plain else 1.0
         if not self.optimisers["v"].state and not self._settings.source:
-            self._start_v(np.stack(frames[:: math.ceil(len(frames) / 64)]))
+            self._start_v(sample, ground, sprite_weight)
 
         def loss() -> Tensor:
             picks = rng.integers(len(frames), size=settings.batch)
             batch = self._tensor(np.stack([frames[index] for index in picks]))
+            weights = ground.weights(batch, sprite_weight) if sprite_weight > 1 else None
             mean, log_variance = v.encode(batch)
             decoded = v.decode(draw_z(mean, log_variance, rng))
-            error, divergence = vae_loss(batch, decoded, mean, log_variance, settings.kl_floor)
+            error, divergence = vae_loss(batch, decoded, mean, log_variance, settings.kl_floor, weights)
             return (error + divergence).mean()
 
         return self._descend("v", settings.learning_rate, batches, total, loss)
 
-    def _start_v(self, frames: np.ndarray) -> None:
+    def _start_v(self, frames: np.ndarray, ground: Ground, sprite_weight: float) -> None:
         pixels = frames.reshape(-1, frames.shape[-1])
         wanted = self._settings.vae.start_from_mean
         if wanted == "auto":
-            on_ground = (np.abs(pixels - np.median(pixels, 0)) <= 8).all(1)
-            wanted = bool(on_ground.mean() >= PLAIN_GROUND)
+            wanted = ground.plain
         if wanted:
             self.model.v.start_from_colour(self._tensor(pixels.mean(0) / 255))
+        if sprite_weight > 1:
+            self.model.v.standardise_input(self._tensor(pixels) / 255)
 
     def fit_m(self, episodes: list[Episode], batches: range, total: int, rng: np.random.Generator) -> Tensor:
         settings = self._settings.memory

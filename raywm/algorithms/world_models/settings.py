@@ -78,6 +78,8 @@ class VAESettings(Settings):
     """The total KL is not pushed below this for each dimension of z."""
     start_from_mean: bool | Literal["auto"] = "auto"
     """Start the decoder at the frames' mean colour. `auto`: if nine pixels in ten are one plain ground."""
+    sprite_weight: Annotated[float, Field(ge=1, le=1e6)] | Literal["auto"] = "auto"
+    """Weight of the pixels that stand out from the commonest colour. `auto` is 10 on a plain ground, and else 1."""
 
 
 class MemorySettings(Settings):
@@ -182,6 +184,7 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         "frames.inspect": False,
         "frames.size": 64,
         "world_model.vae.start_from_mean": False,
+        "world_model.vae.sprite_weight": 1,
     }
 
     @classmethod

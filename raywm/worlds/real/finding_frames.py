@@ -26,7 +26,8 @@ from raywm.policies.image_parts import SMALLEST_SIDE, Part, image_parts, large_p
 
 NO_BOUND = 2**31 - 1  # Environments write the largest int32, or anything beyond it, for "no bound".
 SAMPLES = 16
-LEAST_SIZE = 16  # Below this, V would have room for only one layer.
+# V's unpadded layers read every pixel at these sizes. At one such as 36, they miss the last sixth of each side.
+SMALL_SIZES = (14, 30, 46)
 _LAYOUT_WORDS = {"hwc": "channels last", "shwc": "channels last", "chw": "channels first", "schw": "channels first"}
 
 
@@ -63,9 +64,9 @@ def with_reading(frames: FrameSettings, space: gym.Space, images: Iterable[np.nd
 
 
 def _fitting_size(how: Reading) -> int:
-    """Enlarging a small image would show V nothing more, at several times the cost."""
+    """Enlarging a small image further would show V nothing more, at several times the cost."""
     longer_side = max(end - start for start, end in (how.rows, how.columns))
-    return min(USUAL_SIZE, max(LEAST_SIZE, longer_side))
+    return next((size for size in SMALL_SIZES if size >= longer_side), USUAL_SIZE)
 
 
 def random_images(env: gym.Env, frames: FrameSettings) -> Iterator[np.ndarray]:
