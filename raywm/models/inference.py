@@ -45,10 +45,7 @@ def version_of(tree: Tree) -> str:
 
 
 def load_model(tree: Tree, device: str = "cpu", precision: str = "fp32") -> Any:
-    """A model whose methods map a batch of tensors to a tuple of tensors, row by row.
-
-    Its `replayable`, if it has one, names those that never wait for the GPU, and so can be replayed from a CUDA graph.
-    """
+    """A model whose methods map a batch of tensors to a tuple of tensors, row by row."""
     return importlib.import_module(KINDS[tree["kind"]]).load(tree, device, precision)
 
 
@@ -56,18 +53,13 @@ def local_call(model: Any) -> Callable[..., Arrays]:
     """On one thread: more change the bits, and on a few rows they only wait for each other."""
     import torch
 
-    from raywm.models.fast.graphs import RowGraphs
     from raywm.models.torch_state import threads
-
-    graphs = RowGraphs()
-    replayable = getattr(model, "replayable", ())
 
     def call(method: str, *arrays: np.ndarray) -> Arrays:
         with torch.inference_mode(), threads(1):
             # These are copies, since results can depend on how an array that came from Ray happens to be aligned.
             inputs = [torch.tensor(array, device=model.device) for array in arrays]
-            function = getattr(model, method)
-            outputs = graphs.run(function, *inputs) if method in replayable else function(*inputs)
+            outputs = getattr(model, method)(*inputs)
             return tuple(output.cpu().numpy() for output in outputs)
 
     return call

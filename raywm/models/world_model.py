@@ -16,8 +16,6 @@ from raywm.stored import Tree
 
 
 class WorldModel(nn.Module):
-    replayable = ("look", "perceive", "dream")
-
     def __init__(self, sizes: Sizes, device: str = "cpu", precision: str = "fp32", seed: int = 0) -> None:
         super().__init__()
         self.sizes = sizes

@@ -1,7 +1,5 @@
 """What only a real GPU can show. Skipped without one."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 import torch
@@ -10,9 +8,6 @@ from raywm.actors.placement import Layout
 from raywm.actors.pool import RayPool
 from raywm.algorithms.resources import ResourceSettings
 from raywm.models.fast.graphs import Graphs
-from raywm.models.inference import Held, LocalModels, ModelRef
-from raywm.models.world_model import WorldModel
-from raywm.models.world_model_sizes import Sizes
 from raywm.rollouts.pool import LocalPool
 from raywm.user_code import Code
 from tests.actors.test_model_server import actions_taken
@@ -54,23 +49,6 @@ def test_graphs_change_nothing_and_survive_a_load(name, monkeypatch):
     eager = trained(name, "cuda", "bf16")
     eager.step()
     np.testing.assert_allclose(recorded.actor_parameters(), eager.actor_parameters(), atol=1e-6)
-
-
-def test_a_replayed_model_gives_the_plain_answers_for_any_number_of_rows(monkeypatch):
-    tree = WorldModel(Sizes(16, 3, 4, 8, 2, 32, 3)).tree()
-    model = ModelRef("v", Held(tree))
-    models = LocalModels("cuda")
-    rng = np.random.default_rng(0)
-    for rows in (8, 5, 1, 7, 33):
-        arrays = [rng.uniform(0.1, 1, (rows, width)).astype(np.float32) for width in (8, 2, 32, 32, 1, 8, 8)]
-        answers = []
-        for enabled in (True, False):
-            monkeypatch.setattr(Graphs, "enabled", enabled)
-            # A server answers each connection on a thread of its own.
-            with ThreadPoolExecutor(1) as thread:
-                answers.append(thread.submit(models.call, model, "dream", *arrays).result())
-        for replayed, plain in zip(*answers, strict=True):
-            np.testing.assert_allclose(replayed, plain, atol=1e-5)
 
 
 def test_a_gpu_server_gives_the_actions_of_local_models(shared_ray):

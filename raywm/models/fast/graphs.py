@@ -10,7 +10,6 @@ from torch import Tensor
 
 T = TypeVar("T")
 WARM_UP = 2  # Plain calls before a recording, in which libraries set themselves up.
-MOST_ROWS = 1024  # A larger batch keeps the GPU busy without a graph, which would only hold memory.
 
 
 class _Recording:
@@ -33,14 +32,6 @@ class _Recording:
         if isinstance(self._outputs, tuple):
             return tuple(each.clone() for each in self._outputs)
         return None if self._outputs is None else self._outputs.clone()
-
-    def replay_rows(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """For at most as many rows as were recorded. The outputs last only until the next replay."""
-        rows = len(tensors[0])
-        for recorded, given in zip(self._inputs, tensors, strict=True):
-            recorded[:rows] = given
-        self._graph.replay()
-        return tuple(each[:rows] for each in self._outputs)
 
 
 class Graphs:
@@ -65,24 +56,3 @@ class Graphs:
                 return function(*tensors)
             self._recordings[key] = _Recording(function, tensors)
         return self._recordings[key].replay(tensors)
-
-
-class RowGraphs:
-    """Replays functions that have no state and treat each row alike, for any number of rows and from any thread."""
-
-    def __init__(self) -> None:
-        self._recordings: dict[Any, _Recording] = {}
-
-    def run(self, function: Callable[..., tuple[Tensor, ...]], *tensors: Tensor) -> tuple[Tensor, ...]:
-        rows = len(tensors[0])
-        if not (Graphs.enabled and tensors[0].is_cuda and rows <= MOST_ROWS):
-            return function(*tensors)
-        # Rounding the rows up to a power of two keeps the recordings few.
-        room = 1 << (rows - 1).bit_length()
-        key = function.__name__, room, *((each.shape[1:], each.dtype) for each in tensors)
-        if key not in self._recordings:
-            blanks = tuple(each.new_zeros(room, *each.shape[1:]) for each in tensors)
-            for _ in range(WARM_UP):
-                function(*blanks)
-            self._recordings[key] = _Recording(function, blanks)
-        return self._recordings[key].replay_rows(tensors)
