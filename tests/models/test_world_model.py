@@ -7,10 +7,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
+from benchmarks.catch import Catch
 from raywm.algorithms.world_models.fitting import Fitter, memory_loss
-from raywm.algorithms.world_models.measures import measure_m, recall
+from raywm.algorithms.world_models.measures import measure_m, measure_v, recall
 from raywm.algorithms.world_models.sequences import cut, lanes
 from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
+from raywm.algorithms.world_models.sprites import Ground
 from raywm.data.episode import Episode
 from raywm.errors import InputError
 from raywm.models.inference import Held, LocalModels, ModelRef, load_model, local_call
@@ -18,9 +20,11 @@ from raywm.models.mdn_rnn import MDNRNN, Prediction, mixture_nll, sample
 from raywm.models.torch_state import threads
 from raywm.models.vae import VAE, vae_loss
 from raywm.models.world_model import Sizes, WorldModel
+from raywm.policies.frames import resize
 from raywm.policies.perception import Perception
 from raywm.spaces import Actions
 from raywm.worlds.learned.latent import Dream, PerceptionSpec, dropout_mask
+from raywm.worlds.real.finding_frames import SMALL_SIZES
 
 SMALL = Sizes(frame=16, channels=3, width=4, latent=3, actions=2, hidden=8, mixtures=2)
 
@@ -244,3 +248,43 @@ def test_training_and_serving_stay_on_the_models_device():
     with torch.no_grad():
         outputs = fitter.model.dream(*(torch.zeros(5, width, device="meta") for width in (3, 2, 8, 8, 1, 3, 3)))
     assert all(output.is_meta for output in outputs)
+
+
+@pytest.mark.parametrize("side", SMALL_SIZES)
+def test_v_reads_every_pixel_at_the_sizes_that_auto_chooses(side):
+    encoder = WorldModel(replace(SMALL, frame=side, channels=1)).v.encoder
+    for parameter in encoder.parameters():
+        torch.nn.init.constant_(parameter, 0.1)
+    image = torch.ones(1, 1, side, side, requires_grad=True)
+    encoder(image).sum().backward()
+    assert (image.grad > 0).all()
+
+
+def test_only_pixels_that_stand_out_from_the_ground_weigh_more():
+    frames = np.full((1, 10, 10, 3), 30, np.uint8)
+    frames[0, 0, :3] = [(30, 30, 200), (0, 30, 30), (255, 255, 255)]
+    ground = Ground.of(frames)
+    weights = ground.weights(torch.tensor(frames), 10.0)
+    assert ground.plain and not Ground.of(frames[:, :1]).plain
+    assert (weights[0, 0, :3, 0].tolist(), weights.sum()) == ([10, 1, 10], 118)
+
+
+@pytest.mark.slow
+def test_v_draws_a_small_ball_only_if_sprites_weigh_more():
+    game = Catch()
+    frames = []
+    for seed in range(40):
+        game.reset(seed=seed)
+        frames += [resize(game.step(game.np_random.integers(-1, 2))[0], 30) for _ in range(54)]
+    episodes = [Episode(np.array(frames), None, None, False)]
+
+    def share_of_the_mean_frames_error(sprite_weight):
+        model = WorldModel(Sizes(30, 3, 16, 32, 3, 8, 1), seed=1)
+        fitter = Fitter(model, ModelSettings(vae={"sprite_weight": sprite_weight}))
+        with threads(1):
+            fitter.fit_v(episodes, range(1800), 1800, np.random.default_rng(0))
+        errors = measure_v(model, episodes)
+        return errors["vae_error"] / errors["vae_error_baseline"]
+
+    # A V that draws the paddle and leaves out the ball has a third of that error.
+    assert share_of_the_mean_frames_error("auto") < 0.25 < share_of_the_mean_frames_error(1)
