@@ -80,7 +80,7 @@ class VAE(nn.Module):
         """Start the first layer as if these pixels were standardised, so that a plain ground gives it no signal."""
         first = self.encoder[0]
         weight = first.get_parameter("weight")
-        weight /= pixels.std().clamp(min=0.05)
+        weight.div_(pixels.std().clamp(min=0.05))
         first.get_parameter("bias").copy_(-weight.sum((2, 3)) @ pixels.mean(0))
 
 
