@@ -49,18 +49,6 @@ def seed_rows(name: str) -> list[dict]:
     ]
 
 
-def headline_row(experiment: str, trained_on: str) -> dict:
-    record = read(f"scores-{experiment}")
-    return {
-        "Experiment": f"`{experiment}`",
-        "Trains on": trained_on,
-        "Test return": f"{score(median(record, 'mean'))} (`{record['which']}`)",
-        "Real steps": round(median(record, "env_steps")),
-        "Time": time_taken(record),
-        "Seeds": len(record["runs"]),
-    }
-
-
 def listing() -> str:
     """The text of the file from which `raywm list` reads each shipped experiment's result."""
     records = {name: read(f"scores-{name}") for name in shipped() if (FOLDER / f"scores-{name}.json").exists()}

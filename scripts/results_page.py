@@ -1,7 +1,6 @@
 """Fills in the measured tables of the docs from benchmarks/records: python -m scripts.results_page
 
 A page asks for the table of one or more records with `<!-- record: NAME ... -->`, followed by `<!-- end -->`.
-The README asks for its headlines with `<!-- record: headlines -->`.
 """
 
 import re
@@ -12,12 +11,6 @@ from scripts import measured
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 BLOCK = re.compile(r"(<!-- record: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-HEADLINES = {
-    "swimmer-es": "Gymnasium's task",
-    "halfcheetah-es": "Gymnasium's task",
-    "carracing-dream": "Its own dream of EnvPool's port of the game",
-    "takecover-dream": "Its own dream of the game",
-}
 
 
 def _cell(value: object) -> str:
@@ -42,8 +35,6 @@ def _source(name: str) -> str:
 
 
 def _block(names: list[str]) -> str:
-    if names == ["headlines"]:
-        return markdown([measured.headline_row(*each) for each in HEADLINES.items()])
     rows = [row for name in names for row in measured.read(name).get("table") or measured.seed_rows(name)]
     bullet = "- " if names[1:] else ""
     return markdown(rows) + "\n" + "".join(bullet + _source(name) for name in names)
