@@ -55,8 +55,10 @@ def cem_rl(device: str) -> float:
 
 
 def world_model(device: str) -> dict[str, float]:
-    """Batches a second of V and of M at the paper's sizes. Their speed does not depend on what the frames show."""
-    fitter = Fitter(WorldModel(PAPER_SIZES, device, resolve_precision("auto", device)), ModelSettings())
+    """Batches a second of V and of M at the paper's sizes."""
+    # Blank frames would count as a plain ground, whose weighted loss the paper does not have.
+    settings = ModelSettings(vae={"sprite_weight": 1})
+    fitter = Fitter(WorldModel(PAPER_SIZES, device, resolve_precision("auto", device)), settings)
     frames = Episode(np.zeros((129, 64, 64, 3), np.uint8), np.zeros((128, 3)), np.zeros(128), False)
     latents = frames._replace(observations=np.zeros((129, 2, PAPER_SIZES.latent), np.float32))
     batches = 10 if device == "cpu" else 200
@@ -73,7 +75,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a GPU.")
     table = []
-    for name, device, graphs in (("One core", "cpu", False), ("GPU, no graphs", "cuda", False), ("GPU", "cuda", True)):
+    for name, device, graphs in (("One core", "cpu", False), ("GPU", "cuda", False), ("GPU, graphs", "cuda", True)):
         Graphs.enabled = graphs
         with one_thread():
             rates = {"MPPVE, steps/s": mppve(device), "CEM-RL, steps/s": cem_rl(device), "SAC, steps/s": sac(device)}

@@ -26,7 +26,7 @@ def median(record: dict, key: str) -> float:
 
 
 def hardware(record: dict) -> str:
-    return "a GPU" if "gpu" in record else CORES.get(record["cores"], f"{record['cores']} cores")
+    return CORES.get(record["cores"], f"{record['cores']} cores")
 
 
 def time_taken(record: dict) -> str:
