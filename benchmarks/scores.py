@@ -36,11 +36,15 @@ def measure(given: argparse.Namespace, seed: int, folder: Path) -> dict:
     return run
 
 
+def only_place(overrides: list[str]) -> bool:
+    return all(each.startswith(PLACEMENT) for each in overrides)
+
+
 def record_name(given: argparse.Namespace) -> str | None:
     """A record named `scores-` stands for a shipped experiment as it is shipped."""
     if given.record:
         return given.record
-    as_shipped = given.experiment in shipped() and all(each.startswith(PLACEMENT) for each in given.overrides)
+    as_shipped = given.experiment in shipped() and only_place(given.overrides)
     return f"scores-{given.experiment}" if as_shipped else None
 
 

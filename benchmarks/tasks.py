@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import raywm
+from benchmarks.records import write_record
+from benchmarks.scores import only_place
 from raywm import seeds
 from raywm.runs.evaluation import Subject, evaluate, open_subject
 
@@ -91,10 +93,15 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     given = parser.parse_args()
+    table = []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in given.seeds:
             result = studies[given.study](Runs(Path(scratch), given.overrides), seed)
-            print(f"seed {seed}:", {name: round(float(value), 2) for name, value in result.items()}, flush=True)
+            figures = {name[0].upper() + name[1:]: round(float(value), 2) for name, value in result.items()}
+            table.append({"Seed": seed, **figures})
+            print(table[-1], flush=True)
+    if only_place(given.overrides):
+        write_record(f"tasks-{given.study}", {"table": table})
 
 
 if __name__ == "__main__":

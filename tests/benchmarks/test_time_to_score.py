@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
+from benchmarks import contestants
 from benchmarks import time_to_score as race
 from benchmarks.peers import referee
 
@@ -18,25 +19,28 @@ LINES = [line(3, 0, warm=False), line(4, 1000), line(9, 1400, 5, 1), line(14, 18
 
 
 def test_the_first_validation_to_reach_the_score_sets_the_time():
-    row = race.summarise(LINES, 100, 25, score=20)
+    row = contestants.summarise(LINES, 100, 25, score=20)
     assert (row["reached"], row["seconds"], row["startup_seconds"], row["best_score"]) == (True, 14, 3, 20)
     assert row["steps_per_second"] == 100  # without the warm-up and the validations
 
 
-def test_a_score_past_the_cap_is_not_reached():
-    names = {"task": "T", "seed": 0, "contestant": "peer"}
-    ours = race.summarise(LINES, 100, 25, score=5)
-    row = names | race.summarise(LINES, 100, 13.5, score=20)
-    assert race.markdown(row, ours).startswith("| T | 0 | peer | not reached in 13.5 | over 1.50 | 3.0 | 10.5 | 5 |")
-    never_started = names | race.summarise([], 100, 2, score=20)
-    assert race.markdown(never_started, None).count("|") == race.HEADER.splitlines()[0].count("|")
+def test_a_score_past_the_cap_is_not_reached_and_gives_a_bound():
+    names = {"seed": 0, "contestant": "peer"}
+    ours = contestants.summarise(LINES, 100, 25, score=5)
+    late = contestants.summarise(LINES, 100, 13.5, score=20)
+    assert list(race.table_row(names | late, ours).values()) == ["peer", 0, "not in 14", "over 1.5", 3, 5, 1400, 100]
+    assert (race.time_ratio(ours, late), race.time_ratio(ours, ours), race.time_ratio(late, late)) == (
+        "under 0.7",
+        "1.0",
+        "",
+    )
+    never_started = names | contestants.summarise([], 100, 2, score=20)
+    assert race.table_row(never_started, ours)["Best validation"] is None
 
 
 def test_peers_meet_the_median_seed_and_a_miss_counts_as_slowest():
-    runs = [("A", 9, True), ("A", 1, False), ("A", 5, True), ("B", 2, True)]
-    ours = {(env, seed): {"seconds": seconds, "reached": hit} for seed, (env, seconds, hit) in enumerate(runs)}
-    assert race.median_run(ours, "A")["seconds"] == 9
-    assert race.median_run(ours, "C") is None
+    rows = [{"seconds": seconds, "reached": hit} for seconds, hit in [(9, True), (1, False), (5, True)]]
+    assert race.median_run(rows)["seconds"] == 9
 
 
 def test_episodes_in_step_score_as_they_do_alone():
@@ -74,7 +78,7 @@ def test_nothing_that_a_contestant_started_outlives_it(tmp_path, crashes):
     # An orphan in a process group of its own, or a living parent's child in a session of its own.
     apart, ending = ("process_group=0", "exit(1)") if crashes else ("start_new_session=True", "child.wait()")
     script = f"import subprocess as s; child = s.Popen(['sleep', '60'], {apart}); print(child.pid, flush=True); "
-    _, _, printed, failed = race.run_alone(["-c", script + ending], tmp_path, cap=30 if crashes else 1.5)
+    _, _, printed, failed = contestants.run_alone(["-c", script + ending], tmp_path, cap=30 if crashes else 1.5)
     assert failed == crashes
     time.sleep(0.1)
     assert not psutil.pid_exists(int(printed)) or psutil.Process(int(printed)).status() == psutil.STATUS_ZOMBIE
