@@ -87,13 +87,14 @@ class NormalisedNetwork(nn.Module):
         self._inner_dtype = torch.bfloat16 if spec.precision == "bf16" else torch.float32
         self.rescale_weights()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, wanted: slice = slice(None)) -> Tensor:
+        """The logits of the `wanted` rows. The others only add to the batch's statistics."""
         x = self.input_norm(x)
         for index, (weights, norm) in enumerate(zip(self.weights, self.norms, strict=True)):
             dtype = self._inner_dtype if index else torch.float32
             x = functional.linear(x.to(dtype), weights.to(dtype)).float()
             x = self._activation(norm(x))
-        return self.head(x)
+        return self.head(x[wanted])
 
     @torch.no_grad()
     def rescale_weights(self) -> None:
@@ -133,8 +134,8 @@ class CategoricalCritic:
         inputs = torch.cat([observations, actions], 1)
         rows = len(batch.rewards)
         self.online.train()
-        logits = torch.stack([network(inputs)[:rows] for network in self.online])
-        next_logits = torch.stack([network(inputs)[rows:] for network in self.target])
+        logits = torch.stack([network(inputs, slice(rows)) for network in self.online])
+        next_logits = torch.stack([network(inputs, slice(rows, None)) for network in self.target])
         target = categorical_target(batch.rewards / self.reward_scale, batch.discounts, next_logits, self.support)
         loss = cross_entropy(logits, target).mean()
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ import torch
 from benchmarks.mppve_speed import Plain, flatten
 from raywm import seeds, stored
 from raywm.algorithms.mppve.algorithm import held_out as holdout
-from raywm.algorithms.mppve.bias import plan_returns, value_bias
+from raywm.algorithms.mppve.bias import plan_returns, saturation, value_bias
 from raywm.algorithms.mppve.settings import RolloutSettings
 from raywm.errors import InputError, RunError
 from raywm.models.dynamics import Dynamics
@@ -196,6 +198,11 @@ def test_a_rule_that_misses_the_real_flags_is_refused_in_warm_up():
 def test_plan_returns_leave_out_the_first_plans_entropy():
     returns = plan_returns(np.array([1.0, 2, 4]), np.array([10.0, 20, 40]), k=2, gamma=0.5, alpha=0.1)
     assert returns.tolist() == [1 + 0.5 * 2 + 0.25 * (4 - 4), 2 + 0.5 * 4, 4]
+
+
+def test_saturation_counts_every_number_of_every_step():
+    episodes = [SimpleNamespace(actions=np.array(each)) for each in ([[1, 0], [-0.995, 0.98]], [[0.5, -1]])]
+    assert saturation(episodes) == 0.5
 
 
 def test_value_bias_of_a_critic_that_says_zero():

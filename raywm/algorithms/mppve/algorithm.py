@@ -7,7 +7,7 @@ import numpy as np
 
 from raywm import seeds
 from raywm.algorithms.base import Evaluation, Host
-from raywm.algorithms.mppve.bias import value_bias
+from raywm.algorithms.mppve.bias import saturation, value_bias
 from raywm.algorithms.mppve.collector import WindowCollector
 from raywm.algorithms.mppve.imagination import Imagination, Recipe
 from raywm.algorithms.mppve.learner import PlanLearner
@@ -180,6 +180,7 @@ class MPPVE(Stepwise):
         played = score(self.pool, arena, Dense(self.actor_parameters()[None]), starts[None])
         with seeded(int(starts[0]), self.host.device):
             metrics = value_bias(self.learner, played.episodes, starts)
+        metrics["saturation"] = saturation(played.episodes)
         return replace(result, steps=result.steps + played.steps, metrics=metrics)
 
     def state(self) -> Tree:

@@ -1,4 +1,4 @@
-"""How far the critic's values are from the returns that really follow."""
+"""Signs of an unsteady learner: values that are far from the returns that follow, and actions at their limits."""
 
 import numpy as np
 import torch
@@ -8,6 +8,13 @@ from raywm.algorithms.mppve.learner import PlanLearner
 from raywm.data.episode import Episode
 
 TAIL = 0.05  # A step is left out if more than this share of its discounted return lies past a time limit.
+SATURATED = 0.99  # Beyond this, tanh passes on under 2% of a gradient.
+
+
+def saturation(episodes: list[Episode]) -> float:
+    """The share of the actions' numbers that lie at a limit."""
+    actions = np.concatenate([episode.actions for episode in episodes])
+    return float((np.abs(actions) > SATURATED).mean())
 
 
 def plan_returns(rewards: np.ndarray, log_densities: np.ndarray, k: int, gamma: float, alpha: float) -> np.ndarray:
