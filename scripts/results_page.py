@@ -1,16 +1,18 @@
 """Fills in the measured tables of the docs from benchmarks/records: python -m scripts.results_page
 
 A page asks for the table of one or more records with `<!-- record: NAME ... -->`, followed by `<!-- end -->`.
+The README asks for its results with `<!-- headlines -->`.
 """
 
 import re
 from pathlib import Path
 
-from scripts import measured
+from scripts import headlines, measured
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 BLOCK = re.compile(r"(<!-- record: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+HEADLINES = re.compile(r"(<!-- headlines -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def _cell(value: object) -> str:
@@ -40,8 +42,13 @@ def _block(names: list[str]) -> str:
     return markdown(rows) + "\n" + "".join(bullet + _source(name) for name in names)
 
 
+def _headlines() -> str:
+    return "".join(f"- {sentence}\n" for sentence in headlines.sentences()) + "\n" + markdown(headlines.score_rows())
+
+
 def filled(page: Path) -> str:
-    return BLOCK.sub(lambda found: found[1] + _block(found[2].split()) + found[3], page.read_text())
+    text = BLOCK.sub(lambda found: found[1] + _block(found[2].split()) + found[3], page.read_text())
+    return HEADLINES.sub(lambda found: found[1] + _headlines() + found[2], text)
 
 
 if __name__ == "__main__":

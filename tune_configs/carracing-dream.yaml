@@ -1,7 +1,7 @@
 # World Models on CarRacing, with a controller trained only in the dream. Extras: box2d, envpool.
 algorithm: world-models
 env: {id: CarRacing-v3}
-stop: {iterations: 532}
+stop: {iterations: 832}
 frames: {crop: [0, 0.875, 0, 1], size: 32, action_repeat: 3}
 patience: 39
 collect:
@@ -30,11 +30,11 @@ dream:
   # In so short a dream, more speed would otherwise gain more than a crash costs.
   max_reward: 0.7
 # Each round shows M the mistakes that the controller learned from the one before.
-rounds: {count: 6, generations: 50, share: 0.2}
+rounds: {count: 10, generations: 50, share: 0.2}
 policy: {squash: clip, normalise: true, initial_bias: [0, 0, -1]}
 search: {method: openes, population: 64, sigma: 0.03, learning_rate: 0.008, learning_rate_decay: 0.998}
 # The state that a short dream starts in decides most of its return, so all members start in the same ones.
 episodes: 40
 same_episodes: true
 # An episode in Gymnasium costs as much as ten generations, so only the end is validated.
-eval: {every: 532, episodes: 4}
+eval: {every: 832, episodes: 4}

@@ -1,4 +1,4 @@
-# World Models on CarRacing at the paper's size, for a cluster with a GPU. Not run.
+# World Models on CarRacing at the paper's size. Not run. Estimate: a GPU, and 500 core-hours or more.
 algorithm: world-models
 env: {id: CarRacing-v3}
 stop: {env_steps: 1.7e9}

@@ -1,4 +1,4 @@
-# World Models on TakeCover at the paper's size, for a cluster with a GPU. Not run.
+# World Models on TakeCover at the paper's size. Not run. Estimate: a GPU, and 30 core-hours or more.
 algorithm: world-models
 env: {id: VizdoomTakeCover-v1, max_steps: 2100}
 stop: {imagined_steps: 1.5e9}

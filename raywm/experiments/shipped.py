@@ -17,7 +17,7 @@ def shipped() -> dict[str, str]:
 
 
 def measured() -> dict[str, str]:
-    """A sentence with the score and the time of each experiment that has a recorded result."""
+    """A sentence with the score and the time of each experiment that has a record, or an estimate of its time."""
     return json.loads(MEASURED.read_text())
 
 

@@ -58,6 +58,16 @@ def test_a_value_that_the_user_gives_never_changes(attempt, refinements, steps, 
     assert (plain.search.population, plain.search.sigma, plain.episodes, plain.policy.kind) == (6, 0.7, 3, "rnn")
 
 
+def test_only_the_mlp_that_it_chose_gets_half_the_members_and_longer_steps():
+    def second_attempt(**more):
+        search = rules.plain_settings(parsed(**more), Course(attempt=1), inputs=4).search
+        return search.population, search.learning_rate / search.sigma
+
+    assert second_attempt() == (16, pytest.approx(0.5))
+    assert second_attempt(search={"method": "auto", "population": 10}) == (10, pytest.approx(0.5))
+    assert second_attempt(policy={"hidden": [8]}) == (32, pytest.approx(0.3))
+
+
 def test_it_is_the_default_only_where_no_search_is_given():
     assert parsed().search.chooses == ("policy", "population", "sigma", "episodes")
     assert parsed(policy={"hidden": [8]}, episodes=2).search.chooses == ("population", "sigma")
@@ -90,7 +100,7 @@ def test_it_says_and_records_its_choices_and_a_restart_loses_no_policy(launch, h
     run = launch(hasty, {"eval.every": 1, "eval.episodes": 20})
     attempts = column(run, "attempt")
     assert column(run, "parameters")[attempts == 1][0] == 6
-    assert column(run, "parameters")[attempts == 2][0] == 322
+    assert column(run, "parameters")[attempts == 2][0] == 1218
     notes = run.status()["trials"][0]["notes"]
     assert any("Attempt 2 starts with policy.kind=mlp search.method=openes" in note for note in notes)
     returns = column(run, "eval_return")

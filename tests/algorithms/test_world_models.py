@@ -258,6 +258,19 @@ def test_auto_batches_fit_the_minutes_once_and_a_given_number_wins(launch, monke
     assert last(run) == last(launch(CHASE, TINY | {"world_model.vae.batches": 6}))
 
 
+def test_three_keys_choose_the_search_and_a_recorded_or_given_one_stays():
+    three_keys = {key: CHASE[key] for key in ("algorithm", "env", "stop")}
+
+    def chosen(experiment, read_inputs=True):
+        settings = parse_experiment(experiment, read_inputs=read_inputs)
+        return settings.search.method, settings.search.population, settings.policy.normalise
+
+    assert chosen(three_keys) == ("openes", 64, True)
+    assert chosen(three_keys | {"policy": {"normalise": False}}) == ("openes", 64, False)
+    assert chosen(three_keys | {"search": {"method": "cma"}}) == ("cma", 32, False)
+    assert chosen(three_keys, read_inputs=False) == ("cma", 32, False)
+
+
 def test_timing_the_batches_leaves_the_trial_as_it_would_be(launch, tiny):
     settings = TINY | {"world_model.vae.batches": 3, "collect.episodes": "auto", "stop.minutes": 1e-9}
     run = launch(CHASE, settings)

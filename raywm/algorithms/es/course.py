@@ -24,8 +24,8 @@ LINEAR_REFINEMENTS = 1  # A linear policy that stalls twice has most likely reac
 GENERATION_STEPS = 5_000  # A generation of short, noisy episodes grows to about this many steps.
 MOST_EFFORT = 16
 WIDER = (1, 4, 0.3)  # Factors on the noise, which rounds of attempts take in turn.
-# With tanh, or half the units, the search often settles for what a linear policy can do.
-HIDDEN_LAYER: Tree = {"kind": "mlp", "hidden": (64,), "activation": "relu"}
+# With tanh, the search often settles for what a linear policy can do.
+HIDDEN_LAYERS: Tree = {"kind": "mlp", "hidden": (32, 32), "activation": "relu"}
 
 
 @dataclass(frozen=True)
@@ -91,18 +91,20 @@ def plain_settings(settings: "ESExperiment", course: Course, inputs: int) -> "ES
     assert isinstance(given, AutoSettings)
     policy = settings.policy
     if "policy" in given.chooses:
-        policy = policy.model_copy(update={"kind": "linear"} if course.is_linear(given.chooses) else HIDDEN_LAYER)
+        policy = policy.model_copy(update={"kind": "linear"} if course.is_linear(given.chooses) else HIDDEN_LAYERS)
     linear = policy.kind == "linear"
     sigma = given.sigma
     if "sigma" in given.chooses:
         # Standardised inputs add their noise up, so an action's noise grows with the root of their number.
         usual = 0.2 / math.sqrt(inputs) if linear else 0.1
         sigma = usual * course.widening(given.chooses) * 0.5**course.refinements
+    # With half the members and longer steps, the chosen MLP settles less often for the first habit that pays.
+    bold = "policy" in given.chooses and not linear
     population = given.population
     episodes = settings.episodes
     # New members bring new directions as well as new episodes.
     if "population" in given.chooses:
-        population *= course.effort
+        population = (2 * math.ceil(population / 4) if bold else population) * course.effort
     elif "episodes" in given.chooses:
         episodes *= course.effort
     shared = {"population": population, "sigma": sigma, "weight_decay": given.weight_decay}
@@ -110,5 +112,5 @@ def plain_settings(settings: "ESExperiment", course: Course, inputs: int) -> "ES
     if linear:
         search = ARSSettings(**shared, top=max(1, population // 4), learning_rate=0.4 * sigma)
     else:
-        search = OpenESSettings(**shared, sigma_decay=1, learning_rate=0.3 * sigma)
+        search = OpenESSettings(**shared, sigma_decay=1, learning_rate=(0.5 if bold else 0.3) * sigma)
     return settings.model_copy(update={"policy": policy, "search": search, "episodes": episodes})

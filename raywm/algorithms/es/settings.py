@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from raywm import spaces
 from raywm.algorithms.base import Algorithm, Host
-from raywm.algorithms.es.course import HIDDEN_LAYER, Course, plain_settings
+from raywm.algorithms.es.course import HIDDEN_LAYERS, Course, plain_settings
 from raywm.algorithms.es.notes import network_notes
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.algorithms.resources import require_memory
@@ -249,5 +249,5 @@ def _with_open_choices(given: Tree) -> Tree:
         said.add("policy")
     chooses = [name for name in get_args(Choice) if name not in said]
     if kind in ("mlp", "cnn") and "policy" in said:
-        given = {**given, "policy": {"activation": HIDDEN_LAYER["activation"], **policy}}
+        given = {**given, "policy": {"activation": HIDDEN_LAYERS["activation"], **policy}}
     return {**given, "search": {"chooses": chooses, **search}}

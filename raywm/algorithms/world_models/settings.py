@@ -29,7 +29,7 @@ from raywm.policies.frames import FrameSettings
 from raywm.policies.network import Network
 from raywm.policies.perception import Feature
 from raywm.rollouts.scoring import Arena
-from raywm.search.settings import CMASettings, SearchSettings
+from raywm.search.settings import CMASettings, OpenESSettings, SearchSettings
 from raywm.settings import Decay, Settings
 from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription, describe
@@ -40,6 +40,8 @@ Dropout = Annotated[float, Field(ge=0, lt=1)]
 DREAM_BLOCK = 256
 BYTES_A_WEIGHT = 40  # The weight, its gradient and two moments, and the copies in a policy and a checkpoint.
 WINDOW_MEMORY = 2**29  # For the episodes that are being trained on.
+# Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
+USUAL_SEARCH: Tree = {"method": "openes", "population": 64, "sigma": 0.04, "learning_rate": 0.012}
 
 
 class CollectSettings(Settings):
@@ -150,11 +152,19 @@ def _controller(given: Any) -> Any:
     return {"kind": "linear", "normalise": False, **given} if isinstance(given, dict) else given
 
 
+def _with_usual_search(given: Tree) -> Tree:
+    """Its noise is sized for standardised features, so the two come together."""
+    policy = given.get("policy") or {}
+    if "search" in given or not isinstance(policy, dict):
+        return given
+    return {**given, "search": USUAL_SEARCH, "policy": {"normalise": True, **policy}}
+
+
 class WorldModelsExperiment(Evolving, RegisteredExperiment):
     policy: Annotated[PolicySettings, BeforeValidator(_controller)] = PolicySettings(kind="linear", normalise=False)
-    """The controller. Here it is linear and unnormalised by default."""
+    """The controller. Here it is linear by default, and unnormalised if the experiment gives `search`."""
     search: SearchSettings = CMASettings()
-    """The search, chosen by `method`. If the whole group is left out, `cma`."""
+    """The search, chosen by `method`. If the whole group is left out, `openes` with 64 members and little noise."""
     frames: FrameSettings = FrameSettings()
     """How frames are taken and prepared."""
     collect: CollectSettings = CollectSettings()
@@ -189,7 +199,7 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
 
     @classmethod
     def with_defaults_from_inputs(cls, given: Tree) -> Tree:
-        return super().with_defaults_from_inputs(reuse.with_saved_settings(given))
+        return _with_usual_search(super().with_defaults_from_inputs(reuse.with_saved_settings(given)))
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -275,7 +285,7 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         sizing = self.size_search(Arena(described.world, self.network(described)), self.evolution_block)
         assert described.world.frames
         source = frames_note(described.world.frames, described.observation_space)
-        notes = (source, symptoms.of_random_play(described.world), self._too_short())
+        notes = (source, self._usual_search_note(), symptoms.of_random_play(described.world), self._too_short())
         return replace(sizing, memory=sizing.memory + memory, notes=(*sizing.notes, *filter(None, notes)))
 
     def _model_memory(self, described: EnvDescription) -> int:
@@ -296,6 +306,12 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         what = f"V ({sizes.v_parameters:,} weights) and M ({sizes.m_parameters:,} weights) with their batches"
         require_memory(total, what, max(needs, key=needs.__getitem__))
         return total
+
+    def _usual_search_note(self) -> str | None:
+        if self.search != OpenESSettings(**USUAL_SEARCH):
+            return None
+        values = " ".join(f"search.{name}={value}" for name, value in USUAL_SEARCH.items())
+        return f"The controller evolves with {values} policy.normalise={str(self.policy.normalise).lower()}."
 
     def _too_short(self) -> str | None:
         if self.world_model.source or not self.stop.iterations:

@@ -1,0 +1,65 @@
+"""The README's results, worded here and worked out from the records."""
+
+import statistics
+
+from scripts.measured import median, read, score, time_taken
+
+TRAINED_ON = {  # The scores that the README shows, by record.
+    "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
+    "scores-takecover-dream": "M's dream",
+    "catch": "The game, with three keys; 5 is perfect",
+}
+
+
+def _column(name: str, heading: str) -> list:
+    return [row[heading] for row in read(name)["table"]]
+
+
+def robots() -> str:
+    rows = read("walking-race-quadruped-walk")["table"]
+    ours = [row["Seconds"] for row in rows if row["Trainer"] == "raywm"]
+    theirs = [row["Seconds"] for row in rows if row["Trainer"] != "raywm"]
+    sooner = int(statistics.median(theirs) / statistics.median(ours))
+    return (
+        f"**Robots.** A quadruped learns to hold 1 m/s for 20 s, under varied mass and friction, in {min(ours)} to "
+        f"{max(ours)} s on two cores. In the median of {len(ours)} seeds, that is at least {sooner} times sooner than "
+        "Stable-Baselines3's PPO. A hexapod and the pony above learn it with the same settings."
+    )
+
+
+def speed() -> str:
+    name = "es_speed-halfcheetah"
+    ratios = dict(zip(_column(name, "Set-up"), _column(name, "First row over this, median"), strict=True))
+    return (
+        f"**Speed.** ES trains HalfCheetah at {ratios['Bare physics, 2 processes']:.0%} of the bare physics' rate, "
+        f"and {ratios['EvoTorch `VecGymNE`, 2 actors']:.1f} times EvoTorch's."
+    )
+
+
+def three_keys() -> str:
+    ours = _column("three_keys-es", "Median reaches it")
+    theirs = _column("three_keys-ppo", "Median reaches it")
+    return (
+        f"**Three keys.** With no other setting, ES passes the usual threshold on {ours.count('yes')} of {len(ours)} "
+        f"Gymnasium tasks in three minutes of one core, and default PPO on {theirs.count('yes')}."
+    )
+
+
+def score_rows() -> list[dict]:
+    records = {name: read(name) for name in TRAINED_ON}
+    return [
+        {
+            "Experiment": f"`{record['experiment']}`",
+            "Test return": score(median(record, "mean")),
+            "Policy": f"`{record['which']}`",
+            "Trained on": TRAINED_ON[name],
+            "Real steps": round(median(record, "env_steps")),
+            "Whole command": time_taken(record),
+            "Seeds": len(record["runs"]),
+        }
+        for name, record in records.items()
+    ]
+
+
+def sentences() -> list[str]:
+    return [robots(), speed(), three_keys()]
