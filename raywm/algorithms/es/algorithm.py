@@ -12,7 +12,6 @@ from raywm.rollouts.scoring import Arena, Scores, score
 from raywm.search.population import Dense
 from raywm.search.shaping import lower_tail
 from raywm.stored import Tree
-from raywm.worlds.shortened import Shortened
 
 
 class ES(Algorithm):
@@ -31,10 +30,8 @@ class ES(Algorithm):
         return self.settings.tail if self.settings.objective == "cvar" else 1.0
 
     def _training_arena(self) -> Arena:
-        arena = replace(self.arena, fitness=self.settings.training_fitness(self.described))
-        if self.settings.train_steps:
-            return replace(arena, world=Shortened(arena.world, self.settings.train_steps))
-        return arena
+        world = self.settings.training_world(self.described)
+        return replace(self.arena, world=world, fitness=self.settings.training_fitness(self.described))
 
     def step(self) -> Tree:
         by_task = self.settings.tasks is not None

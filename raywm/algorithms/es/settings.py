@@ -21,9 +21,11 @@ from raywm.rollouts.scoring import Arena, block_rows, count_blocks, member_bytes
 from raywm.search.settings import Choice, OpenESSettings, SearchSettings
 from raywm.settings import Decay
 from raywm.stored import Tree
+from raywm.worlds.base import WorldSpec
 from raywm.worlds.real.description import EnvDescription, describe
 from raywm.worlds.real.mujoco.entry import with_suggested_search
 from raywm.worlds.settings import TaskSettings, named
+from raywm.worlds.shortened import Shortened
 
 MAX_PARAMETERS = 50_000_000
 MAX_EPISODES = 10_000_000
@@ -187,6 +189,8 @@ class ESExperiment(Evolving):
     """What an episode is worth in training, as `file.py:name` or `{id, kwargs}`. Default: its return."""
     train_steps: PositiveInt | None = None
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
+    train_integrator: Literal["euler", "implicitfast"] | None = None
+    """MuJoCo's integrator in training, at a quarter of RK4's cost. Validation keeps the model's own."""
 
     read_if: ClassVar = {"tail": ("objective", "cvar")}
 
@@ -211,6 +215,17 @@ class ESExperiment(Evolving):
         chooser = Chooser.find(space, described.action_space, self.policy.sample is True, self.policy.mask)
         return Arena(described.world, network, survival_bonus=bonus, chooser=chooser)
 
+    def training_world(self, described: EnvDescription) -> WorldSpec:
+        world = described.world
+        if self.train_integrator:
+            if world.simulator_name != "mujoco.batch":
+                raise InputError(
+                    f"needs the tuned path for MuJoCo, and this run has the {described.note}. Remove it.",
+                    "train_integrator",
+                )
+            world = world.with_integrator(self.train_integrator)
+        return Shortened(world, self.train_steps) if self.train_steps else world
+
     def training_fitness(self, described: EnvDescription) -> Fitness | None:
         return Fitness(self.fitness, described.actions) if self.fitness else None
 
@@ -219,6 +234,7 @@ class ESExperiment(Evolving):
             # The second attempt has the larger network, and must not be refused in the middle of a run.
             plain_settings(self, Course(attempt=1), described.inputs).size(described)
             return plain_settings(self, Course(), described.inputs).size(described)
+        self.training_world(described)
         fitness = self.training_fitness(described)
         if fitness:
             fitness.load()

@@ -14,7 +14,7 @@ from raywm.worlds.real.instances import instances
 from raywm.worlds.real.make import time_limit
 from raywm.worlds.real.mujoco.rules import RULES
 from raywm.worlds.real.simulator import EnvRequest, Simulator
-from raywm.worlds.real.simulators import choose_simulator
+from raywm.worlds.real.simulators import BatchedMujoco, choose_simulator
 from raywm.worlds.settings import EnvSettings, TaskSettings
 
 
@@ -39,6 +39,10 @@ class RealWorld(EnvRequest):
             return self
         choice = choose_simulator(replace(self, env=self.env.model_copy(update={"simulator": "gymnasium"})))
         return replace(self, simulator_name=choice.name, simulator=choice.simulator)
+
+    def with_integrator(self, integrator: str) -> Self:
+        """A world on the `mujoco.batch` simulator, with another of MuJoCo's integrators."""
+        return replace(self, simulator=BatchedMujoco(integrator))
 
     def open(self, models: Models) -> World:
         self.instances.opened += 1

@@ -55,7 +55,11 @@ class Gymnasium:
 
 class BatchedMujoco:
     width = 4096
-    exact = True
+
+    def __init__(self, integrator: str | None = None) -> None:
+        """`integrator` takes the place of the model's own."""
+        self._integrator = integrator
+        self.exact = integrator is None
 
     def obstacle(self, request: EnvRequest) -> str | None:
         if request.env.id in RULES:
@@ -76,10 +80,11 @@ class BatchedMujoco:
         family = env if isinstance(env, Tasks) else None
         assert request.max_steps
         if request.env.id not in RULES:
-            return GuardedWorld(MujocoWorld(entry.mujoco_task(env), family, request.max_steps, cache), env)
+            world = MujocoWorld(entry.mujoco_task(env), family, request.max_steps, cache, self._integrator)
+            return GuardedWorld(world, env)
         if Locomotion not in cache:
             cache[Locomotion] = Locomotion(env.unwrapped, RULES[request.env.id])
-        return MujocoWorld(cache[Locomotion], family, request.max_steps, cache)
+        return MujocoWorld(cache[Locomotion], family, request.max_steps, cache, self._integrator)
 
 
 @dataclass

@@ -14,8 +14,10 @@ _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
 _VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
 
 
-def make_batch(model: mujoco.MjModel, count: int, persistent: bool = False) -> Batch:
+def make_batch(model: mujoco.MjModel, count: int, persistent: bool = False, integrator: str | None = None) -> Batch:
     model = copy.copy(model)
+    if integrator:
+        model.opt.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{integrator.upper()}")
     # One robot is one island, so the search for islands costs a twentieth of a step and changes no bit.
     if model.ntree == 1 and not model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
@@ -25,11 +27,11 @@ def make_batch(model: mujoco.MjModel, count: int, persistent: bool = False) -> B
 class BatchSim(Sim):
     """A fixed number of episodes in a `mujoco.batch`. It can be begun again and again."""
 
-    def __init__(self, model: mujoco.MjModel, count: int, derived: Derived) -> None:
+    def __init__(self, model: mujoco.MjModel, count: int, derived: Derived, integrator: str | None = None) -> None:
         super().__init__(model, derived)
         # Only a persistent batch keeps each episode's whole MjData, which also holds that of sleep and of plugins.
         needs_data = derived != "none" or model.nplugin or model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
-        self.batch = make_batch(model, count, persistent=bool(needs_data))
+        self.batch = make_batch(model, count, bool(needs_data), integrator)
         self._stage = _VELOCITY_STAGE if derived == "current" else _NO_STAGE
         self._scratch = mujoco.MjData(model)
         self._outputs: dict[str, np.ndarray] = {}  # The derived fields that the batch copies out after each call.

@@ -13,19 +13,28 @@ from raywm.worlds.real.tasks import Tasks, task_vector
 
 
 class MujocoWorld:
-    def __init__(self, task: MujocoTask, family: Tasks | None, max_steps: int, cache: dict[Any, Any]) -> None:
+    def __init__(
+        self,
+        task: MujocoTask,
+        family: Tasks | None,
+        max_steps: int,
+        cache: dict[Any, Any],
+        integrator: str | None = None,
+    ) -> None:
         self._task = task
         self._family = family
         self._max_steps = max_steps
         self._cache = cache
+        self._integrator = integrator
         self._actions = Actions(task.action_space)
         self.steps = 0
 
     def reset(self, seeds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         count = len(seeds)
-        if (BatchSim, count) not in self._cache:
-            self._cache[BatchSim, count] = BatchSim(self._task.model, count, self._task.derived)
-        self._sim: BatchSim = self._cache[BatchSim, count]
+        key = BatchSim, count, self._integrator
+        if key not in self._cache:
+            self._cache[key] = BatchSim(self._task.model, count, self._task.derived, self._integrator)
+        self._sim: BatchSim = self._cache[key]
         self._all_false = np.zeros(count, bool)
         self._oracle: np.ndarray | None = None
         self.steps = 0
