@@ -4,21 +4,21 @@ The batch normalisation is CrossQ's (Bhatt et al. 2024). Weights of length 1 and
 (Palenicek et al. 2025).
 """
 
-import copy
 import math
 from dataclasses import asdict, dataclass
-from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from raywm.errors import InputError
+from raywm.models.adam import Adam
 from raywm.models.critic import CriticBatch, CriticSpec
-from raywm.models.mlp import ACTIVATIONS
-from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.models.layout import count_parameters
+from raywm.models.mlp import MLP
+from raywm.models.normalised import EPSILON, NormalisedMLP, initial_normalised
 
 MOMENTUM = 0.01  # The weight of a batch in the running statistics, which `value` uses.
 
@@ -73,36 +73,6 @@ class ReturnStatistics:
         return max(math.sqrt(self.squared_deviations / self.count), self.largest / limit)
 
 
-class NormalisedNetwork(nn.Module):
-    """Batch normalisation on the input and before each activation, which makes a bias in those layers needless."""
-
-    def __init__(self, spec: CriticSpec, atoms: int) -> None:
-        super().__init__()
-        widths = (spec.observations + spec.actions, *spec.hidden)
-        self.input_norm = nn.BatchNorm1d(widths[0], momentum=MOMENTUM)
-        self.weights = nn.ParameterList(torch.randn(outputs, inputs) for inputs, outputs in pairwise(widths))
-        self.norms = nn.ModuleList(nn.BatchNorm1d(width, momentum=MOMENTUM) for width in spec.hidden)
-        self.head = nn.Linear(widths[-1], atoms)
-        self._activation = ACTIVATIONS[spec.activation]
-        self._inner_dtype = torch.bfloat16 if spec.precision == "bf16" else torch.float32
-        self.rescale_weights()
-
-    def forward(self, x: Tensor, wanted: slice = slice(None)) -> Tensor:
-        """The logits of the `wanted` rows. The others only add to the batch's statistics."""
-        x = self.input_norm(x)
-        for index, (weights, norm) in enumerate(zip(self.weights, self.norms, strict=True)):
-            dtype = self._inner_dtype if index else torch.float32
-            x = functional.linear(x.to(dtype), weights.to(dtype)).float()
-            x = self._activation(norm(x))
-        return self.head(x[wanted])
-
-    @torch.no_grad()
-    def rescale_weights(self) -> None:
-        """Give each unit's incoming weights length 1. If they grew, each step would turn them less and less."""
-        for weights in (*self.weights, self.head.weight):
-            functional.normalize(weights, dim=1, out=weights)
-
-
 class CategoricalCritic:
     """Each twin gives a distribution over `atoms` returns from −`limit` to `limit`, in units of `reward_scale`."""
 
@@ -111,12 +81,25 @@ class CategoricalCritic:
             raise InputError(f"must be a whole number from 2 to 10,000; got {atoms!r}.", "critic.kwargs.atoms")
         if not isinstance(limit, int | float) or not 0 < limit < math.inf:
             raise InputError(f"must be a number above 0; got {limit!r}.", "critic.kwargs.limit")
-        self.online = nn.ModuleList(NormalisedNetwork(spec, atoms) for _ in range(2)).to(spec.device)
-        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        widths = (spec.observations + spec.actions, *spec.hidden, atoms)
+        start = initial_normalised(widths, 2, spec.rng)
+        self.online = NormalisedMLP(widths, start, spec.activation, spec.device, spec.precision)
+        self.target = NormalisedMLP(widths, start, spec.activation, spec.device, spec.precision)
+        self.online.parameters.requires_grad_()
         self.support = torch.linspace(-limit, limit, atoms, device=spec.device)
         self.reward_scale = torch.ones((), device=spec.device)
+
+        # These are running means and variances: [2, inputs], and for each twin [2, units].
+        standard = torch.tensor([[0.0], [1.0]], device=spec.device)
+        self._input_statistics = standard.repeat(1, widths[0])
+        self._unit_statistics = standard.repeat(2, 1, sum(spec.hidden))
+        plain = np.zeros((2, count_parameters(*widths)))
+        self._both = MLP(widths, plain, spec.activation, spec.device, spec.precision).frozen()
+        self._first = self._both.frozen(0)
+        self._is_folded = False  # Whether `_both` stands for the online networks as they are now.
+
         self._returns = ReturnStatistics()
-        self._adam = torch.optim.Adam(self.online.parameters(), spec.lr, fused=spec.device != "meta")
+        self._adam = Adam(self.online.parameters, spec.lr)
         self._spec = spec
         self._limit = limit
 
@@ -132,41 +115,48 @@ class CategoricalCritic:
         observations = torch.cat([batch.observations, batch.next_observations])
         actions = torch.cat([batch.actions, batch.next_actions])
         inputs = torch.cat([observations, actions], 1)
+        means, variances = self._input_statistics
+        inputs = functional.batch_norm(inputs, means, variances, training=True, momentum=MOMENTUM, eps=EPSILON)
         rows = len(batch.rewards)
-        self.online.train()
-        logits = torch.stack([network(inputs, slice(rows)) for network in self.online])
-        next_logits = torch.stack([network(inputs, slice(rows, None)) for network in self.target])
+        next_logits, _ = self.target(inputs, range(rows, 2 * rows))
         target = categorical_target(batch.rewards / self.reward_scale, batch.discounts, next_logits, self.support)
+        logits, statistics = self.online(inputs, range(rows))
         loss = cross_entropy(logits, target).mean()
 
-        self._adam.zero_grad()
-        loss.backward()
-        self._adam.step()
-        for network in self.online:
-            cast(NormalisedNetwork, network).rescale_weights()
+        self._adam.minimise(loss)
+        self.online.rescale_weights()
+        self._unit_statistics.lerp_(statistics, MOMENTUM)
+        self._is_folded = False
         if update_target:
-            for follower, source in zip(self.target.parameters(), self.online.parameters(), strict=True):
-                follower.lerp_(source.detach(), self._spec.tau)
+            self.target.parameters.lerp_(self.online.parameters.detach(), self._spec.tau)
         return loss.detach()
 
     def value(self, observations: Tensor, actions: Tensor, first_only: bool) -> Tensor:
-        inputs = torch.cat([observations, actions], 1)
-        self.online.eval()
-        networks = [self.online[0]] if first_only else self.online
-        logits = torch.stack([network(inputs) for network in networks])
-        return self.reward_scale * (logits.softmax(-1) @ self.support)
+        # A CUDA graph replays only what it has recorded, so on a GPU every call folds.
+        if not (self._is_folded and actions.is_cpu):
+            self.online.fold(self._unit_statistics, self._both)
+            self._is_folded = True
+        means, variances = self._input_statistics
+        inputs = (torch.cat([observations, actions], 1) - means) * (variances + EPSILON).rsqrt()
+        networks = self._first if first_only else self._both
+        values = networks(inputs).softmax(-1) @ (self.reward_scale * self.support)
+        return values.view(-1, observations.shape[0])
 
-    def state(self) -> dict[str, Any]:
+    def _tensors(self) -> dict[str, Tensor]:
         return {
-            "online": self.online.state_dict(),
-            "target": self.target.state_dict(),
-            "adam": optimiser_state(self._adam),
-            "returns": asdict(self._returns),
+            "online": self.online.parameters.detach(),
+            "target": self.target.parameters,
+            "input_statistics": self._input_statistics,
+            "unit_statistics": self._unit_statistics,
         }
 
+    def state(self) -> dict[str, Any]:
+        return {**self._tensors(), "adam": self._adam.state(), "returns": asdict(self._returns)}
+
     def load(self, state: dict[str, Any]) -> None:
-        self.online.load_state_dict(state["online"])
-        self.target.load_state_dict(state["target"])
-        load_optimiser(self._adam, state["adam"])
+        for name, tensor in self._tensors().items():
+            tensor.copy_(state[name])
+        self._is_folded = False
+        self._adam.load(state["adam"])
         self._returns = ReturnStatistics(**state["returns"])
         self.reward_scale.fill_(self._returns.scale(self._limit))

@@ -1,4 +1,4 @@
-"""One MLP's passes in native.c, which is built at first use on the processors that it suits."""
+"""The C kernels, which are built at first use on the processors that they suit, and one MLP's passes in them."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ from raywm import stored
 from raywm.models.layout import Activation
 from raywm.models.precision import processor_flags
 
-SOURCE = Path(__file__).with_suffix(".c")
+FOLDER = Path(__file__).parent
 # No contraction, so that every compiler gives the same bits.
 FLAGS = ("-O3", "-shared", "-fPIC", "-fopenmp", "-ffp-contract=off", "-mavx512bf16", "-mavx512bw", "-mavx512vl")
 _SIGNATURES = {  # The arguments that follow the network.
@@ -30,11 +30,15 @@ _SIGNATURES = {  # The arguments that follow the network.
     "pack_weights": (c_long,),
     "forward": (c_long, c_long, *[c_void_p] * 3, c_long),
     "backward": (c_long, c_long, *[c_void_p] * 6),
+    "normalised_bytes": (c_long,),
+    "normalised_forward": (*[c_long] * 5, *[c_void_p] * 4),
+    "normalised_backward": (*[c_long] * 5, *[c_void_p] * 4),
+    "unit_weights": (c_long,),
 }
 Tape = tuple[Tensor, Tensor]  # The input, and the bytes that the forward pass kept.
 
 
-class _Network(ctypes.Structure):
+class Network(ctypes.Structure):
     _fields_ = (
         *((name, c_long) for name in ("layers", "activation", "half")),
         ("widths", ctypes.POINTER(c_long)),
@@ -59,7 +63,7 @@ def library() -> ctypes.CDLL | None:
         return None
     for name, arguments in _SIGNATURES.items():
         function = getattr(loaded, name)
-        function.argtypes = ctypes.POINTER(_Network), *arguments
+        function.argtypes = ctypes.POINTER(Network), *arguments
         function.restype = c_long if name.endswith("bytes") else None
     return loaded
 
@@ -70,14 +74,16 @@ def _digest(data: bytes) -> str:
 
 def _load() -> ctypes.CDLL:
     command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS]
-    name = f"native-{_digest(SOURCE.read_bytes() + str(command).encode())}"
+    code = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
+    name = f"native-{_digest(code + str(command).encode())}"
     with contextlib.suppress(OSError, RuntimeError):
         for path in stored.cache_folder().glob(f"{name}-*.so"):
             if path.stem.endswith(_digest(path.read_bytes())):  # A cut-off library would crash the loader.
                 return ctypes.CDLL(str(path))
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "native.so")
-        subprocess.run([*command, str(SOURCE), "-o", str(built)], check=True, capture_output=True, text=True)
+        sources = map(str, sorted(FOLDER.glob("*.c")))
+        subprocess.run([*command, *sources, "-o", str(built)], check=True, capture_output=True, text=True)
         with contextlib.suppress(OSError, RuntimeError):  # Without a usable cache, each process builds its own.
             path = stored.cache_folder() / f"{name}-{_digest(built.read_bytes())}.so"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,11 +92,11 @@ def _load() -> ctypes.CDLL:
         return ctypes.CDLL(str(built))
 
 
-def _bytes(count: int) -> Tensor:
+def new_bytes(count: int) -> Tensor:
     return torch.empty(count, dtype=torch.uint8)  # Torch aligns to 64 bytes, as the kernels need.
 
 
-def _checked(x: Tensor, *shape: int) -> Tensor:
+def checked(x: Tensor, *shape: int) -> Tensor:
     if x.shape != shape or x.dtype != torch.float32 or not x.is_cpu:
         raise ValueError(f"Expected float32 {list(shape)} on the CPU, not {x.dtype} {list(x.shape)} on {x.device}.")
     return x.contiguous()
@@ -106,30 +112,30 @@ class Native:
         self._widths = widths
         self._parameters = parameters
         sizes = (c_long * len(widths))(*widths)
-        network = _Network(len(widths) - 1, get_args(Activation).index(activation), bf16, sizes, parameters.data_ptr())
+        network = Network(len(widths) - 1, get_args(Activation).index(activation), bf16, sizes, parameters.data_ptr())
         # The forward and the reverse pass each read the weights in an order of their own.
-        self._packed = [_bytes(library.weights_bytes(network)) for _ in range(2)]
+        self._packed = [new_bytes(library.weights_bytes(network)) for _ in range(2)]
         self._packed_versions = [-1, -1]
         network.forward = self._packed[0].data_ptr()
         network.reverse = self._packed[1].data_ptr()
-        self._network = network
+        self.network = network
         self._thread_bytes = library.tape_bytes(network, 1)
 
-    def _pack(self, reverse: bool) -> None:
+    def pack(self, reverse: bool) -> None:
         version = self._parameters._version
         if self._packed_versions[reverse] != version:
-            self._library.pack_weights(self._network, reverse)
+            self._library.pack_weights(self.network, reverse)
             self._packed_versions[reverse] = version
 
     def forward(self, x: Tensor, keep: bool) -> tuple[Tensor, Tape]:
         """The outputs and, with `keep`, a tape of what `backward` needs."""
         rows = x.shape[0]
         threads = torch.get_num_threads()
-        x = _checked(x, rows, self._widths[0])
+        x = checked(x, rows, self._widths[0])
         y = x.new_empty(rows, self._widths[-1])
-        kept = _bytes(self._library.tape_bytes(self._network, rows) if keep else threads * self._thread_bytes)
-        self._pack(reverse=False)
-        self._library.forward(self._network, threads, rows, x.data_ptr(), y.data_ptr(), kept.data_ptr(), keep)
+        kept = new_bytes(self._library.tape_bytes(self.network, rows) if keep else threads * self._thread_bytes)
+        self.pack(reverse=False)
+        self._library.forward(self.network, threads, rows, x.data_ptr(), y.data_ptr(), kept.data_ptr(), keep)
         return y, (x, kept)
 
     def backward(
@@ -139,11 +145,11 @@ class Native:
         x, kept = tape
         rows = x.shape[0]
         threads = torch.get_num_threads()
-        output_gradient = _checked(output_gradient, rows, self._widths[-1])
+        output_gradient = checked(output_gradient, rows, self._widths[-1])
         input_gradient = torch.empty_like(x) if to_input else None
-        scratch = _bytes(threads * self._thread_bytes + kept.shape[0])
-        self._pack(reverse=True)
+        scratch = new_bytes(threads * self._thread_bytes + kept.shape[0])
+        self.pack(reverse=True)
         tensors = (x, kept, output_gradient, input_gradient, parameter_gradient, scratch)
         addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-        self._library.backward(self._network, threads, rows, *addresses)
+        self._library.backward(self.network, threads, rows, *addresses)
         return input_gradient
