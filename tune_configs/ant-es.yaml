@@ -1,7 +1,10 @@
-# A linear policy for Ant, by ARS. Not run to the end.
+# A linear policy for Ant, by ARS, from positions and velocities only.
 algorithm: es
-env: {id: Ant-v5}
-stop: {reward: 3600, env_steps: 1e8}
+env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
+stop: {reward: 3400, env_steps: 1.2e7}
 policy: {kind: linear, squash: clip, bias: false}
-search: {method: ars, population: 120, top: 20, sigma: 0.025, learning_rate: 0.015}
-eval: {every: 10, episodes: 10}
+search: {method: ars, population: 64, top: 12, sigma: 0.025, learning_rate: 0.015}
+block: 32
+train_steps: 150
+train_integrator: implicitfast
+eval: {every: 40, episodes: 10}

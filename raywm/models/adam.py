@@ -12,7 +12,7 @@ class Adam:
     def __init__(self, parameters: Tensor, rate: float) -> None:
         self._parameters = parameters
         self._values = parameters.detach()
-        self._rate = rate
+        self.rate = rate
         self._one = self._values.new_ones(())  # Adding a Python number takes several times as long.
         self._state = {
             "mean": torch.zeros_like(self._values),
@@ -32,7 +32,7 @@ class Adam:
         steps.add_(self._one)
         torch._fused_adam_(
             [self._values], [gradient.contiguous()], [mean], [square], [], [steps],
-            lr=self._rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
+            lr=self.rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
         # The fused kernel leaves the tensor's version as it was, and the MLP's kernels watch that for changes.
         torch.autograd.graph.increment_version(self._values)

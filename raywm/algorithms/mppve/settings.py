@@ -87,7 +87,7 @@ class MPPVEExperiment(SoftExperiment):
     refit_every: PositiveInt = 250
     """Real steps between fits of the model, and so in an iteration."""
     critic_updates: Updates = 20
-    """Critic updates after each real step. The actor has one."""
+    """Critic updates in a round. The actor has one."""
     batch_size: BatchSize = 256
     """Windows in a critic update."""
     real_share: Fraction = 0.05

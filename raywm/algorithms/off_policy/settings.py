@@ -21,6 +21,7 @@ from raywm.worlds.real.description import EnvDescription
 Count = Annotated[int, Field(ge=0, le=10**12)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Updates = Annotated[int, Field(ge=1, le=1000)]
+COOLED = 0.02  # The share of the actor's learning rate that `cool_down` leaves.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
     "categorical": "raywm.models.categorical_critic:CategoricalCritic",
@@ -125,7 +126,23 @@ class StepwiseExperiment(OffPolicyExperiment):
     random_steps: Count = 5000
     """Steps of the warm-up, which acts at random."""
     critic_updates: Updates = 1
-    """Critic updates after each real step."""
+    """Critic updates in a round."""
+    update_every: Updates = 1
+    """Real steps between rounds of updates. More than 1 saves time where the environment is cheap."""
+    cool_down: tuple[Count, Count] | None = None
+    """Real steps between which the actor's learning rate falls to a fiftieth, so that the last policy has settled."""
+
+    @field_validator("cool_down")
+    @classmethod
+    def _ends_after_it_starts(cls, span: tuple[int, int] | None) -> tuple[int, int] | None:
+        if span and span[0] >= span[1]:
+            raise InputError(f"{list(span)} must end after it starts. Write [first step, last step].")
+        return span
+
+    def actor_lr_at(self, steps: int) -> float:
+        if not self.cool_down:
+            return self.actor_lr
+        return self.actor_lr * float(np.interp(steps, self.cool_down, (1, COOLED)))
 
 
 class BaselineExperiment(StepwiseExperiment):

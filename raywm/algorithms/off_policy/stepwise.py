@@ -16,6 +16,7 @@ from raywm.algorithms.off_policy.settings import StepwiseExperiment
 from raywm.algorithms.returns import return_metrics
 from raywm.errors import RunError
 from raywm.infos import mean_info
+from raywm.models.adam import Adam
 from raywm.models.critic import Critic
 from raywm.models.mlp import MLP
 from raywm.models.torch_state import seeded, threads
@@ -27,6 +28,9 @@ Measures = dict[str, Tensor]  # Single numbers that stay on their device, since 
 class Learner(Protocol):
     @property
     def actor(self) -> MLP: ...
+
+    @property
+    def actor_adam(self) -> Adam: ...
 
     @property
     def critic(self) -> Critic: ...
@@ -60,7 +64,7 @@ class Stepwise(OffPolicy):
 
     @abstractmethod
     def update(self, rng: np.random.Generator) -> Measures:
-        """All that is learned after one real step."""
+        """One round of updates."""
 
     def step(self) -> Tree:
         real = self.real
@@ -97,11 +101,14 @@ class Stepwise(OffPolicy):
 
     def act_and_learn(self, steps: int) -> Metrics:
         began = time.perf_counter()
+        self.learner.actor_adam.rate = self.settings.actor_lr_at(self.real.steps)
         columns: dict[str, list[Tensor]] = {}
         for _ in range(steps):
             seed = seeds.derive(self.settings.seed, seeds.Purpose.BATCH, self.real.steps)
             rng = np.random.default_rng(seed)
             self._act(self.learner.act(self.real.observe(), rng))
+            if self.real.steps % self.settings.update_every:
+                continue
             with seeded(seed, self.host.device):
                 measures = self.update(rng)
             for name, value in measures.items():

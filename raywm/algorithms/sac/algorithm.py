@@ -28,7 +28,7 @@ class SAC(Stepwise):
         measures: Measures = {}
         critic_losses = []
         # The count follows from the steps, so that the actor's turns need no state of their own.
-        done = (self.real.steps - 1) * settings.critic_updates
+        done = (self.real.steps // settings.update_every - 1) * settings.critic_updates
         for number in range(done + 1, done + settings.critic_updates + 1):
             batch = self.layout.split(learner.tensor(self.real.transitions.sample((1, settings.batch_size), rng)))
             noise = learner.tensor(rng.standard_normal((2, settings.batch_size, self.layout.actions), np.float32))

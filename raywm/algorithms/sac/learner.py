@@ -36,7 +36,7 @@ class SoftLearner:
         self.actor = MLP(widths, initial(widths, 1, rng)[0], settings.policy.activation, device, precision)
         self.critic = CriticRecipe.of(settings, layout, rng, device, precision).build()
         self.log_alpha = torch.tensor([math.log(settings.alpha or 1)], device=device, requires_grad=True)
-        self._actor_adam = Adam(self.actor.parameters, settings.actor_lr)
+        self.actor_adam = Adam(self.actor.parameters, settings.actor_lr)
         self._alpha_adam = Adam(self.log_alpha, settings.alpha_lr)
         self._reward_discounts = torch.tensor([settings.gamma**m for m in range(layout.steps)], device=device)
         self._graphs = Graphs()
@@ -84,7 +84,7 @@ class SoftLearner:
         """A step for the actor that chose these actions, and one for α. Gives the `ACTOR_MEASURES`."""
         values = self.critic.value(observations, actions, False).amin(0)
         loss = actor_loss(values, log_densities, self.alpha).mean()
-        self._actor_adam.minimise(loss, self.settings.actor_grad_clip)
+        self.actor_adam.minimise(loss, self.settings.actor_grad_clip)
         log_densities = log_densities.detach()
         if self.settings.tune_alpha:
             self._alpha_adam.minimise(alpha_loss(self.log_alpha, log_densities, self.entropy).mean())
@@ -95,12 +95,12 @@ class SoftLearner:
             "actor": self.actor.numpy(),
             "critics": snapshot(self.critic),
             "log_alpha": self.log_alpha.item(),
-            "adams": [self._actor_adam.state(), self._alpha_adam.state()],
+            "adams": [self.actor_adam.state(), self._alpha_adam.state()],
         }
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
         restore(self.critic, state["critics"])
         self.log_alpha.detach().fill_(state["log_alpha"])
-        self._actor_adam.load(state["adams"][0])
+        self.actor_adam.load(state["adams"][0])
         self._alpha_adam.load(state["adams"][1])

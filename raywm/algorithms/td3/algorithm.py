@@ -19,6 +19,7 @@ class TD3Learner(TD3Updates):
         super().__init__(settings, layout, device, precision)
         self.trainee = Trainee(self, self.first_actor())
         self.actor = self.trainee.actor
+        self.actor_adam = self.trainee.adam
 
     @torch.no_grad()
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:

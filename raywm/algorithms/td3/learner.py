@@ -28,7 +28,7 @@ class Trainee:
         self.target = td3.make_actor(parameters).frozen()
         self.updates = 0  # Of the critic, while this actor was in training.
         self._critic = td3.critic
-        self._adam = Adam(self.actor.parameters, td3.settings.actor_lr)
+        self.adam = Adam(self.actor.parameters, td3.settings.actor_lr)
         self._graphs = Graphs()
 
     def improve(self, observations: Tensor) -> None:
@@ -36,16 +36,16 @@ class Trainee:
 
     def _improve(self, observations: Tensor) -> None:
         values = self._critic.value(observations, self.actor(observations).tanh(), True)
-        self._adam.minimise(actor_loss(values))
+        self.adam.minimise(actor_loss(values))
 
     def state(self) -> Tree:
         networks = {"actor": self.actor.numpy(), "target": self.target.numpy()}
-        return {**networks, "adam": self._adam.state(), "updates": self.updates}
+        return {**networks, "adam": self.adam.state(), "updates": self.updates}
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
         self.target.assign(state["target"])
-        self._adam.load(state["adam"])
+        self.adam.load(state["adam"])
         self.updates = state["updates"]
 
 
