@@ -56,6 +56,6 @@ def _values_and_returns(learner: PlanLearner, episode: Episode, seed: int) -> np
     returns = plan_returns(episode.rewards, log_densities.cpu().numpy(), layout.steps, gamma, float(learner.alpha))
 
     windows = layout.split(learner.tensor(rows))
-    values = learner.critic.value(windows.observations, windows.actions, False).mean(0).cpu().numpy()
+    values = learner.values(windows.observations, windows.actions).mean(0).cpu().numpy()
     usable = times[episode.terminated | (gamma ** (length - times) <= TAIL)]
     return np.array([values[usable], returns[usable]])

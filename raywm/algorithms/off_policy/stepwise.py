@@ -16,9 +16,7 @@ from raywm.algorithms.off_policy.settings import StepwiseExperiment
 from raywm.algorithms.returns import return_metrics
 from raywm.errors import RunError
 from raywm.infos import mean_info
-from raywm.models.adam import Adam
 from raywm.models.critic import Critic
-from raywm.models.mlp import MLP
 from raywm.models.torch_state import seeded, threads
 from raywm.stored import Tree
 
@@ -27,13 +25,13 @@ Measures = dict[str, Tensor]  # Single numbers that stay on their device, since 
 
 class Learner(Protocol):
     @property
-    def actor(self) -> MLP: ...
-
-    @property
-    def actor_adam(self) -> Adam: ...
-
-    @property
     def critic(self) -> Critic: ...
+
+    def begin_iteration(self, observations: np.ndarray, actor_lr: float) -> None:
+        """Gets all the observations in the replay."""
+
+    def actor_parameters(self) -> np.ndarray:
+        """Of an MLP that takes raw observations."""
 
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """An exploring action."""
@@ -101,7 +99,8 @@ class Stepwise(OffPolicy):
 
     def act_and_learn(self, steps: int) -> Metrics:
         began = time.perf_counter()
-        self.learner.actor_adam.rate = self.settings.actor_lr_at(self.real.steps)
+        observations = self.real.single.split(self.real.transitions.filled).observations
+        self.learner.begin_iteration(observations, self.settings.actor_lr_at(self.real.steps))
         columns: dict[str, list[Tensor]] = {}
         for _ in range(steps):
             seed = seeds.derive(self.settings.seed, seeds.Purpose.BATCH, self.real.steps)
@@ -128,7 +127,7 @@ class Stepwise(OffPolicy):
             self._infos.append(outcome.info or {})
 
     def actor_parameters(self) -> np.ndarray:
-        return self.learner.actor.numpy()
+        return self.learner.actor_parameters()
 
     def state(self) -> Tree:
         return {**self.arithmetic(), "learner": self.learner.state(), "real": self.real.state()}

@@ -17,6 +17,7 @@ from raywm.models.critic import CriticBatch
 from raywm.models.fast.graphs import Graphs
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
+from raywm.models.standardiser import Standardiser
 from raywm.stored import Tree
 
 ACTOR_MEASURES = ("actor_loss", "value", "entropy")
@@ -35,8 +36,9 @@ class SoftLearner:
         widths = (layout.observations, *settings.policy.hidden, 2 * layout.actions)
         self.actor = MLP(widths, initial(widths, 1, rng)[0], settings.policy.activation, device, precision)
         self.critic = CriticRecipe.of(settings, layout, rng, device, precision).build()
+        self.standardise = Standardiser(layout.observations, device)
         self.log_alpha = torch.tensor([math.log(settings.alpha or 1)], device=device, requires_grad=True)
-        self.actor_adam = Adam(self.actor.parameters, settings.actor_lr)
+        self._actor_adam = Adam(self.actor.parameters, settings.actor_lr)
         self._alpha_adam = Adam(self.log_alpha, settings.alpha_lr)
         self._reward_discounts = torch.tensor([settings.gamma**m for m in range(layout.steps)], device=device)
         self._graphs = Graphs()
@@ -52,6 +54,14 @@ class SoftLearner:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else torch.float32, device=self.device)
 
+    def begin_iteration(self, observations: np.ndarray, actor_lr: float) -> None:
+        self._actor_adam.rate = actor_lr
+        if self.settings.normalise:
+            self.standardise.fit(observations)
+
+    def actor_parameters(self) -> np.ndarray:
+        return self.standardise.folded_into(self.actor.numpy(), self.actor.widths[1])
+
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = self.tensor(rng.standard_normal((1, self.layout.actions)))
         actions, _ = self.sample(self.tensor(observation[None]), noise)
@@ -63,14 +73,19 @@ class SoftLearner:
         return self._graphs.run(self._sample, observations, noise)
 
     def _sample(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        return tanh_gaussian(self.actor(observations), noise)
+        return tanh_gaussian(self.actor(self.standardise(observations)), noise)
+
+    def values(self, observations: Tensor, actions: Tensor) -> Tensor:  # [B, O], [B, kA] -> [N, B]
+        return self.critic.value(self.standardise(observations), actions, False)
 
     def update_critic(self, batches: Parts, next_actions: Tensor, next_log_densities: Tensor) -> Tensor:
         """An update for each of U batches of windows, with all arguments [U, B, ...]. Gives the mean loss."""
         discounts = self.settings.gamma**self.layout.steps * (1 - batches.terminated)
         returns = (batches.rewards * self._reward_discounts).sum(-1)
         rewards = soft_rewards(returns, discounts, self.alpha, next_log_densities)
-        columns = (batches.observations, batches.actions, rewards, discounts, batches.next_observations, next_actions)
+        observations = self.standardise(batches.observations)
+        next_observations = self.standardise(batches.next_observations)
+        columns = (observations, batches.actions, rewards, discounts, next_observations, next_actions)
         losses = [self.critic.learn(CriticBatch(*batch), True).detach() for batch in zip(*columns, strict=True)]
         return torch.stack(losses).mean()
 
@@ -82,9 +97,9 @@ class SoftLearner:
 
     def _descend(self, observations: Tensor, actions: Tensor, log_densities: Tensor) -> Tensor:
         """A step for the actor that chose these actions, and one for α. Gives the `ACTOR_MEASURES`."""
-        values = self.critic.value(observations, actions, False).amin(0)
+        values = self.values(observations, actions).amin(0)
         loss = actor_loss(values, log_densities, self.alpha).mean()
-        self.actor_adam.minimise(loss, self.settings.actor_grad_clip)
+        self._actor_adam.minimise(loss, self.settings.actor_grad_clip)
         log_densities = log_densities.detach()
         if self.settings.tune_alpha:
             self._alpha_adam.minimise(alpha_loss(self.log_alpha, log_densities, self.entropy).mean())
@@ -94,13 +109,15 @@ class SoftLearner:
         return {
             "actor": self.actor.numpy(),
             "critics": snapshot(self.critic),
+            "standardiser": self.standardise.state(),
             "log_alpha": self.log_alpha.item(),
-            "adams": [self.actor_adam.state(), self._alpha_adam.state()],
+            "adams": [self._actor_adam.state(), self._alpha_adam.state()],
         }
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
         restore(self.critic, state["critics"])
+        self.standardise.load(state.get("standardiser"))
         self.log_alpha.detach().fill_(state["log_alpha"])
-        self.actor_adam.load(state["adams"][0])
+        self._actor_adam.load(state["adams"][0])
         self._alpha_adam.load(state["adams"][1])

@@ -1,6 +1,6 @@
 """Settings of `algorithm: sac`."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
@@ -23,6 +23,8 @@ class SoftExperiment(StepwiseExperiment):
     """Tune α so that the entropy of a step is `target_entropy`."""
     target_entropy: float | Literal["auto"] = "auto"
     """For one step, in the environment's action units. `auto` is −1 for each action, once scaled to [-1, 1]."""
+    normalise: bool = False
+    """Standardise the observations that the actor and the critic see, by the replay's statistics at each iteration."""
     actor_grad_clip: PositiveFloat | None = None
     """The largest norm of the actor's gradient."""
 
@@ -52,6 +54,8 @@ class SoftExperiment(StepwiseExperiment):
 class SACExperiment(SoftExperiment, BaselineExperiment):
     policy_delay: Updates = 1
     """Critic updates for each update of the actor and α."""
+
+    structural: ClassVar[tuple[str, ...]] = (*BaselineExperiment.structural, "normalise")
 
     def size(self, described: EnvDescription) -> Sizing:
         self.check_spaces(described)

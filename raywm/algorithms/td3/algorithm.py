@@ -19,7 +19,12 @@ class TD3Learner(TD3Updates):
         super().__init__(settings, layout, device, precision)
         self.trainee = Trainee(self, self.first_actor())
         self.actor = self.trainee.actor
-        self.actor_adam = self.trainee.adam
+
+    def begin_iteration(self, observations: np.ndarray, actor_lr: float) -> None:
+        self.trainee.adam.rate = actor_lr
+
+    def actor_parameters(self) -> np.ndarray:
+        return self.actor.numpy()
 
     @torch.no_grad()
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
