@@ -78,7 +78,7 @@ class Plain:
 
 def rate(precision, episode, plain=False):
     changes = {"precision": precision, "workers": 0, "env.max_steps": episode, "learning_starts": 0}
-    algorithm = load_plan("halfcheetah-cem-rl", changes).first.build(Host(LocalPool(), None))
+    algorithm = load_plan("halfcheetah-cem-rl-paper", changes).first.build(Host(LocalPool(), None))
     if plain:
         algorithm.train = Plain(algorithm).train
     algorithm.step()

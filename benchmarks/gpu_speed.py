@@ -47,7 +47,7 @@ def sac(device: str) -> float:
 def cem_rl(device: str) -> float:
     """Real steps a second of whole generations on HalfCheetah, with short episodes."""
     changes = {"workers": 0, "env.max_steps": 20 if device == "cpu" else 100, "learning_starts": 0}
-    algorithm = load_plan("halfcheetah-cem-rl", changes).first.build(Host(LocalPool(), None, device))
+    algorithm = load_plan("halfcheetah-cem-rl-paper", changes).first.build(Host(LocalPool(), None, device))
     algorithm.step()
     algorithm.step()
     began = time.perf_counter()

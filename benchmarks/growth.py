@@ -52,7 +52,9 @@ def population(scale: int, scratch: Path) -> tuple[str, Figures]:
 def replay(scale: int, scratch: Path) -> tuple[str, Figures]:
     """Episodes are a fiftieth of their length, which makes any cost that follows the replay's size stand out."""
     size, rng = scale * 100_000, np.random.default_rng(0)
-    algorithm = build("halfcheetah-cem-rl", {"replay_size": size, "env.max_steps": 20, "learning_starts": 0}, scratch)
+    algorithm = build(
+        "halfcheetah-cem-rl-paper", {"replay_size": size, "env.max_steps": 20, "learning_starts": 0}, scratch
+    )
     algorithm.step()
     played = algorithm.replay.filled.copy()
     while len(algorithm.replay) < size:  # in small pieces to keep the peak honest; shuffled, as equal chunks are shared

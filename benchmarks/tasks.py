@@ -26,7 +26,13 @@ class Runs:
     def train(self, name: str, seed: int, *changes: str) -> tuple[Subject, dict]:
         out = self._folder / f"{name}-{seed}-{len(list(self._folder.iterdir()))}"
         run = raywm.launch(name, [*self._overrides, *changes, f"seed={seed}"], out)
-        return open_subject(str(out)), run.status()["trials"][0]
+        return open_subject(str(out), which="last"), run.status()["trials"][0]
+
+
+def adapted_alike(robust: Subject, maml: Subject) -> float:
+    """The test return of robust ES's policy, after the adaptation that ES-MAML's policy gets."""
+    policy = replace(robust.policy, adaptation=maml.policy.adaptation)
+    return evaluate(replace(robust, policy=policy), EPISODES)["mean"]
 
 
 def navigation(runs: Runs, seed: int) -> dict:
@@ -38,9 +44,8 @@ def navigation(runs: Runs, seed: int) -> dict:
     )["mean"]
     result = evaluate(maml, EPISODES)
     before, after = result["mean_before_adaptation"], result["mean"]
-    from_robust = evaluate(replace(robust, policy=replace(robust.policy, adaptation=maml.policy.adaptation)), EPISODES)
     scores = {"before": before, "after": after, "oracle": oracle, "gap closed": (after - before) / (oracle - before)}
-    return scores | {"adapted from robust ES": from_robust["mean"], "seconds": status["seconds"]}
+    return scores | {"adapted from robust ES": adapted_alike(robust, maml), "seconds": status["seconds"]}
 
 
 def direction(runs: Runs, seed: int) -> dict:
@@ -51,12 +56,15 @@ def direction(runs: Runs, seed: int) -> dict:
             task = env.task(start)
             replace(subject.policy).adapt(env, task, start).play(env, start, task)
             ends[task["direction"]].append(env.unwrapped.data.qpos[0])
-    result = {f"metres when told {way:+.0f}": np.mean(xs) for way, xs in ends.items()}
+    as_es = ("algorithm=es", "adapt=null", "tasks={direction: [-1, 1]}", "episodes=4", "same_episodes=true")
+    robust = runs.train("halfcheetah-direction-es-maml", seed, *as_es, "eval.every=100")[0]
+    result = {"after": evaluate(subject, EPISODES)["mean"], "adapted from robust ES": adapted_alike(robust, subject)}
+    result |= {f"metres when told {way:+.0f}": np.mean(xs) for way, xs in ends.items()}
     right = sum(np.sign(x) == way for way, xs in ends.items() for x in xs)
     return result | {
         "share the right way": right / EPISODES,
         "seconds": status["seconds"],
-        "steps": status["env_steps"],
+        "million steps": status["env_steps"] / 1e6,
     }
 
 

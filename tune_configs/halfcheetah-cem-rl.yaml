@@ -1,4 +1,15 @@
-# CEM-RL on HalfCheetah, with the paper's settings. Not run to the end.
+# CEM-RL on HalfCheetah, with four members and small categorical critics so that it suits two cores.
 algorithm: cem-rl
 env: {id: HalfCheetah-v5}
-stop: {env_steps: 1e6}
+stop: {reward: 11000, env_steps: 1e6}
+policy: {hidden: [192, 192], activation: relu}
+critic: {kind: categorical, hidden: [128, 128, 128], activation: relu, kwargs: {atoms: 101, limit: 6}}
+search: {population: 4}
+n_grad: 2
+update_style: scaled
+batch_size: 128
+tau: 0.01
+random_steps: 8000
+learning_starts: 8000
+action_noise: 0.1
+eval: {every: 2, episodes: 6}

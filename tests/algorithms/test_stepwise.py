@@ -1,0 +1,77 @@
+"""The options of the loop that SAC, TD3 and MPPVE share."""
+
+import numpy as np
+import pytest
+import torch
+
+from raywm import stored
+from raywm.algorithms.registry import parse_experiment
+from raywm.errors import InputError
+from raywm.models.standardiser import Standardiser
+from tests.control import build, single_threaded, tiny  # noqa: F401
+
+
+def packed(algorithm):
+    return stored.pack("checkpoint", algorithm.state())
+
+
+@pytest.mark.parametrize(("name", "critic_updates"), [("sac", 1), ("td3", 1), ("mppve", 2)])
+def test_a_round_of_updates_follows_every_few_steps(name, critic_updates):
+    algorithm = build(name, steps=4, update_every=3)
+    # Steps 47 to 92 come after the warm-up, and 15 of them are multiples of 3.
+    assert algorithm.learner.critic.state()["adam"]["steps"] == 15 * critic_updates
+
+
+def test_sacs_actor_keeps_its_turns_when_rounds_are_rare():
+    algorithm = build("sac", steps=4, update_every=2, policy_delay=2)
+    assert algorithm.learner.state()["adams"][0]["steps"] == 12
+
+
+def test_the_actors_rate_cools_in_a_straight_line():
+    settings = parse_experiment(tiny("sac", actor_lr=1.0, cool_down=[100, 200]))
+    assert [settings.actor_lr_at(steps) for steps in (0, 100, 150, 200, 900)] == pytest.approx([1, 1, 0.51, 0.02, 0.02])
+
+
+@pytest.mark.parametrize("name", ["sac", "td3", "mppve"])
+def test_a_cooled_actor_moves_less(name):
+    def distance(**changes):
+        algorithm = build(name, steps=2, **changes)
+        before = algorithm.actor_parameters()
+        algorithm.step()
+        return np.linalg.norm(algorithm.actor_parameters() - before)
+
+    assert distance(cool_down=[0, 10]) / distance() == pytest.approx(0.02, rel=0.3)
+
+
+def test_a_cool_down_that_ends_before_it_starts_is_refused():
+    with pytest.raises(InputError, match="cool_down.*must end after it starts"):
+        parse_experiment(tiny("sac", cool_down=[200, 100]))
+
+
+def test_a_standardiser_has_its_worked_values_and_only_centres_a_constant():
+    standardise = Standardiser(2, "cpu")
+    standardise.fit(np.array([[1.0, 7], [5, 7]]))
+    assert standardise(torch.tensor([[7.0, 8]])).tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize("name", ["sac", "mppve"])
+def test_the_saved_policy_of_a_standardising_learner_takes_raw_observations(name):
+    algorithm = build(name, "Pendulum-v1", steps=3, normalise=True, precision="fp32")
+    observation = np.array([0.6, -0.8, 5], np.float32)
+    assert not torch.equal(algorithm.learner.standardise(torch.tensor(observation)), torch.tensor(observation))
+    actions, _ = algorithm.learner.sample(torch.tensor(observation[None]), torch.zeros(1, 1))
+    assert algorithm.policy().act(observation) == pytest.approx(2 * actions[0].numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["sac", "mppve"])
+def test_all_the_options_resume_bit_for_bit(name):
+    options = {"normalise": True, "update_every": 2, "cool_down": [50, 120], "replay_size": 80}
+    restored = build(name, **options)
+    restored.load(stored.unpack("checkpoint", packed(build(name, steps=4, **options)), ""))
+    restored.step()
+    assert packed(restored) == packed(build(name, steps=5, **options))
+
+
+def test_an_iteration_with_no_round_of_updates_is_harmless():
+    algorithm = build("sac", steps=2, update_every=1000)
+    assert "critic_loss" not in algorithm.step()

@@ -1,0 +1,42 @@
+"""The shortcuts that ES may take in training, and never in validation."""
+
+import numpy as np
+import pytest
+
+from raywm.algorithms.registry import parse_experiment
+from raywm.errors import InputError
+from raywm.models.inference import LocalModels
+from tests.helpers import column, toy
+
+HOPPER = {"id": "Hopper-v5", "max_steps": 30}
+
+
+def after_ten_steps(spec):
+    world = spec.open(LocalModels())
+    world.reset(np.array([3]), np.array([3]))
+    return [world.step(np.full((1, 3), 0.1))[0].copy() for _ in range(10)][-1]
+
+
+@pytest.mark.parametrize("integrator", ["euler", "implicitfast"])
+def test_another_integrator_stays_close_and_leaves_the_real_world_alone(integrator):
+    settings = parse_experiment(toy(env=HOPPER, train_integrator=integrator))
+    described = settings.describe()
+    real = after_ten_steps(described.world)
+    cheap = after_ten_steps(settings.training_world(described))
+    assert 0 < np.abs(cheap - real).max() < 0.2
+    assert np.array_equal(after_ten_steps(described.world), real)
+
+
+def test_training_takes_the_shortcuts_and_validation_does_not(launch):
+    still = {"search": {"method": "ars", "population": 4, "learning_rate": 1e-30}, "stop": {"iterations": 1}}
+    plain = launch(toy(env=HOPPER, train_steps=5, **still))
+    cheap = launch(toy(env=HOPPER, train_steps=5, train_integrator="euler", **still))
+    assert column(cheap, "env_steps") == [4 * 5]
+    assert column(cheap, "train_return_mean") != column(plain, "train_return_mean")
+    assert column(cheap, "eval_return") == column(plain, "eval_return")
+    assert column(cheap, "eval_return")[0] > 20
+
+
+def test_an_integrator_is_refused_where_no_mujoco_batch_runs(launch):
+    with pytest.raises(InputError, match="train_integrator.*tuned path for MuJoCo"):
+        launch(toy(train_integrator="euler"))

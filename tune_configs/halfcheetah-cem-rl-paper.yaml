@@ -1,0 +1,4 @@
+# CEM-RL on HalfCheetah, with the paper's settings.
+algorithm: cem-rl
+env: {id: HalfCheetah-v5}
+stop: {env_steps: 1e6}
