@@ -1,8 +1,8 @@
 """The processor time of a whole training step, on one core: the default route, plain autograd, and an older revision.
 
 A step includes its share of everything in an iteration: for `hopper-mppve-paper` the fit and the imagined rollouts, and
-for `halfcheetah-cem-rl` the episodes. Iterations are shortened with that mix kept. The forms take turns, each in a
-process of its own, and each one's quickest iteration counts. On a processor that the C kernels do not suit, the
+for `halfcheetah-cem-rl-paper` the episodes. Iterations are shortened with that mix kept. The forms take turns, each in
+a process of its own, and each one's quickest iteration counts. On a processor that the C kernels do not suit, the
 default route is plain autograd.
 
     python -m benchmarks.learner_speed [--revision 5f82aa2] [--rounds 3]
@@ -28,7 +28,7 @@ EXPERIMENTS = {
         "rollouts": {"starts": 2000, "keep": 20},
     },
     # The paper's settings, with episodes of 10 steps. The updates for each real step are the same at any length.
-    "halfcheetah-cem-rl": {
+    "halfcheetah-cem-rl-paper": {
         "algorithm": "cem-rl",
         "env": {"id": "HalfCheetah-v5", "max_steps": 10},
         "learning_starts": 0,

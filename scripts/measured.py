@@ -9,7 +9,7 @@ from raywm.runs.loading import load_plan
 
 CORES = {1: "one core", 2: "two cores"}
 # The experiment whose cost for a real step, in the record `learner_speed`, stands for its algorithm's long ones.
-COSTED_LIKE = {"mppve": "hopper-mppve-paper", "cem-rl": "halfcheetah-cem-rl"}
+COSTED_LIKE = {"mppve": "hopper-mppve-paper", "cem-rl": "halfcheetah-cem-rl-paper"}
 LONG = 100_000  # Real steps.
 
 
