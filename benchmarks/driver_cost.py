@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import ray
 
+from benchmarks.records import record_table
 from raywm.actors.placement import Layout
 from raywm.actors.pool import RayPool, _Worker
 from raywm.actors.worker import Reply
@@ -98,7 +99,7 @@ def time_an_episode(env: str, store: Store) -> tuple[float, float, Scores]:
     return (scored - began) / played.steps * EPISODE_STEPS, (time.process_time() - scored) / 200, played
 
 
-def measure(env: str, members: int, episodes: int, store: Store) -> str:
+def measure(env: str, members: int, episodes: int, store: Store) -> dict:
     episode_seconds, row_seconds, sample = time_an_episode(env, store)
     workers = min(CORES, members)
     settings = experiment(env, members, episodes, block := math.ceil(members / workers) * episodes)
@@ -113,20 +114,21 @@ def measure(env: str, members: int, episodes: int, store: Store) -> str:
     ray.kill(sleeper)
     wall, driver, dispatch = (statistics.median(column) for column in zip(*rows, strict=True))
     job, driver = episode_seconds * block, driver + pool.summed_rows * row_seconds
-    return (
-        f"| {env} | {members:,} × {episodes} | {workers:,} | {job:.2f} s | {driver - dispatch:.3f} s | "
-        f"{dispatch / workers * 1e3:.2f} ms | {job / (job + driver):.0%} | {job / wall:.0%} |"
-    )
+    return {
+        "Environment": env,
+        "Members × episodes": f"{members:,} × {episodes}",
+        "Workers": workers,
+        "A job, s": round(job, 2),
+        "Ask and tell, s": round(driver - dispatch, 3),
+        "For each job, ms": round(dispatch / workers * 1e3, 2),
+        "Projected": f"{job / (job + driver):.0%}",
+        "Simulated": f"{job / wall:.0%}",
+    }
 
 
 def main() -> None:
-    print(
-        "| Environment | Members × episodes | Workers | A job | Ask and tell | For each job | Projected | Simulated |"
-    )
-    print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch, runtime.connected(None, False, Path(scratch, "ray.log")):
-        for case in CASES:
-            print(measure(*case, Store(Path(scratch))), flush=True)
+        record_table("driver_cost", [measure(*case, Store(Path(scratch))) for case in CASES])
 
 
 if __name__ == "__main__":

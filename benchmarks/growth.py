@@ -3,7 +3,6 @@
 Each case runs in a fresh process, on one thread and without Ray.
 """
 
-import argparse
 import multiprocessing
 import tempfile
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import world_models
+from benchmarks.records import record_table
 from raywm.algorithms.base import Algorithm, Host
 from raywm.data.store import Store
 from raywm.rollouts.pool import LocalPool, one_thread
@@ -90,11 +90,8 @@ def measure(case: str, scale: int) -> tuple[str, Figures]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    cases = parser.parse_args().only
-    print("| Case | Measured | Usual | Ten times | Ratio | Ratio of the work |\n" + "|---" * 6 + "|", flush=True)
-    for case in cases:
+    table = []
+    for case, (algorithm, _) in CASES.items():
         results = []
         for scale in (1, 10):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
@@ -102,9 +99,17 @@ def main() -> None:
         (small, usual), (large, grown) = results
         for name, (value, work) in usual.items():
             more, more_work = grown[name]
-            digits = 0 if name.endswith("MB") else 2
-            cells = f"{value:,.{digits}f} | {more:,.{digits}f} | {more / value:.2f} | {more_work / work:.0f}"
-            print(f"| {CASES[case][0]}, {small.split()[0]} and {large} | {name} | {cells} |", flush=True)
+            digits = None if name.endswith("MB") else 2
+            row = {
+                "Case": f"{algorithm}, {small.split()[0]} and {large}",
+                "Measured": name,
+                "Usual": round(value, digits),
+                "Ten times": round(more, digits),
+                "Ratio": round(more / value, 1),
+                "Ratio of the work": round(more_work / work),
+            }
+            table.append(row)
+    record_table("growth", table)
 
 
 if __name__ == "__main__":

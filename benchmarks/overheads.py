@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.records import record_table
+
 RAYWM = [sys.executable, "-m", "raywm"]
 LARGE = """
 algorithm: es
@@ -60,18 +62,16 @@ def main() -> None:
         (file := Path(scratch, "large.yaml")).write_text(LARGE)
         idle = peaks("launch", str(file), "policy.kind=linear", "stop.iterations=20", "--out", f"{scratch}/idle")
         large = peaks("launch", str(file), "policy.hidden=[883, 883]", "--out", f"{scratch}/large")
-        for role, peak in large.items():
-            print(f"{role}: {peak:.0f} MB at its peak, {peak - idle[role]:.0f} MB above a run with 108 parameters")
-        for command in (
-            ["--help"],
-            ["list"],
-            ["status", f"{scratch}/idle"],
-            ["launch", "swimmer-es", "search.sgima=1"],
-        ):
-            print(
-                f"raywm {command[0]}: {seconds(*command):.2f} s"
-                + " to refuse a misspelt key" * (command[0] == "launch")
-            )
+        commands = {
+            "`raywm --help`": ["--help"],
+            "`raywm list`": ["list"],
+            "`raywm status`": ["status", f"{scratch}/idle"],
+            "Refusing a misspelt key": ["launch", "swimmer-es", "search.sgima=1"],
+        }
+        measured = {name: f"{seconds(*command):.2f} s" for name, command in commands.items()}
+    for role, peak in large.items():
+        measured[f"The {role}'s peak memory"] = f"{peak:.0f} MB, against {idle[role]:.0f} MB"
+    record_table("overheads", [{"What": name, "Measured": value} for name, value in measured.items()])
 
 
 if __name__ == "__main__":

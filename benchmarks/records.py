@@ -39,3 +39,9 @@ def write_record(name: str, figures: dict) -> None:
     record = {"command": command, "commit": commit(), "processor": processor(), **figures}
     FOLDER.mkdir(exist_ok=True)
     (FOLDER / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")
+
+
+def record_table(name: str, table: list[dict]) -> None:
+    """For a benchmark whose rows are all that it measured."""
+    print(*table, sep="\n", flush=True)
+    write_record(name, {"table": table})

@@ -5,7 +5,6 @@ Every row has a validation return, and every run has its own step grid, which is
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raywm
+from benchmarks.records import record_table
 
 # A child inherits its parent's peak memory at a fork, so a small process stands between.
 MEASURE = "import os, subprocess, sys; _, status, use = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)\n"
@@ -49,9 +49,14 @@ def measure(*arguments: object) -> tuple[float, float, float]:
     return time.perf_counter() - began, busy, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def line(taken: list[tuple[float, float, float]]) -> str:
+def row(command: str, taken: list[tuple[float, float, float]]) -> dict:
     seconds, busy, memory = zip(*taken, strict=True)
-    return f"{statistics.median(seconds):5.1f} s ({statistics.median(busy):.1f} s of CPU) {max(memory):4.0f} MB"
+    return {
+        "Command": command,
+        "Wall time, s": round(statistics.median(seconds), 1),
+        "Processor time, s": round(statistics.median(busy), 1),
+        "Peak memory, MB": round(max(memory)),
+    }
 
 
 def main() -> None:
@@ -63,12 +68,13 @@ def main() -> None:
         runs = {Path(scratch, f"{m}-{seed}"): (m, seed) for m in ("openes", "pgpe", "ars") for seed in range(5)}
         for folder, (method, seed) in runs.items():
             long_run(folder, method, seed, given.rows)
-        print(f"{len(runs)} runs of {given.rows:,} rows, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+        table = []
         for options in ([], ["--stat", "iqm", "--smooth", "100", "--csv", f"{scratch}/plot.csv"]):
             taken = [measure("plot", *runs, "--out", f"{scratch}/plot.png", *options) for _ in range(given.repeats)]
-            print(f"plot {' '.join(options[:5]):<30}{line(taken)}  (target: 5 s, 1,000 MB)")
+            table.append(row(f"`{' '.join(['plot', *options[:5]])}`", taken))
         taken = [measure("report", *runs, "--out", page := Path(scratch, "report.html"))]
-        print(f"{'report':<35}{line(taken)}  page: {page.stat().st_size / 1e6:.2f} MB (target: 10 MB)")
+        table.append(row(f"`report`, which makes a page of {page.stat().st_size / 1e6:.1f} MB", taken))
+    record_table("report_speed", table)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import raywm
-from benchmarks.records import write_record
+from benchmarks.records import record_table
 from benchmarks.scores import only_place
 from raywm import seeds
 from raywm.runs.evaluation import Subject, evaluate, open_subject
@@ -109,7 +109,7 @@ def main() -> None:
             table.append({"Seed": seed, **figures})
             print(table[-1], flush=True)
     if only_place(given.overrides):
-        write_record(f"tasks-{given.study}", {"table": table})
+        record_table(f"tasks-{given.study}", table)
 
 
 if __name__ == "__main__":

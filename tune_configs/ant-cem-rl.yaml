@@ -1,4 +1,4 @@
-# CEM-RL on Ant, with the paper's settings. Not run to the end.
+# CEM-RL on Ant, with the paper's settings.
 algorithm: cem-rl
 env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
 stop: {env_steps: 1e6}

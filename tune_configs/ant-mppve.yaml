@@ -1,4 +1,4 @@
-# MPPVE on Ant, from positions and velocities only, with the authors' settings. Not run to the end.
+# MPPVE on Ant, from positions and velocities only, with the authors' settings.
 algorithm: mppve
 env:
   id: Ant-v5

@@ -1,4 +1,4 @@
-# ES-MAML on a HalfCheetah that must find out which way to run. Minutes on two cores.
+# ES-MAML on a HalfCheetah that must find out which way to run.
 algorithm: es-maml
 env: {id: HalfCheetah-v5, max_steps: 100}
 tasks: {direction: [-1, 1]}

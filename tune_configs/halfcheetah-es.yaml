@@ -1,4 +1,4 @@
-# A linear policy for HalfCheetah, by ARS. About a minute on two cores.
+# A linear policy for HalfCheetah, by ARS.
 algorithm: es
 env: {id: HalfCheetah-v5}
 stop: {reward: 3650, env_steps: 1.3e7}

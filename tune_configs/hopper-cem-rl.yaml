@@ -1,4 +1,4 @@
-# CEM-RL on Hopper, with the paper's settings. Not run to the end.
+# CEM-RL on Hopper, with the paper's settings.
 algorithm: cem-rl
 env: {id: Hopper-v5}
 stop: {env_steps: 1e6}

@@ -1,4 +1,4 @@
-# A linear policy for Hopper, by ARS. A few minutes on two cores.
+# A linear policy for Hopper, by ARS.
 algorithm: es
 env: {id: Hopper-v5}
 stop: {reward: 3120, env_steps: 1.3e7}

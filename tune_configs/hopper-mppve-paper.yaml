@@ -1,4 +1,4 @@
-# MPPVE on Hopper, with the authors' settings. Not run to the end.
+# MPPVE on Hopper, with the authors' settings.
 algorithm: mppve
 env: {id: Hopper-v5}
 stop: {env_steps: 1.05e5}

@@ -1,4 +1,4 @@
-# One Hopper policy for many masses, frictions and motor strengths. Minutes on two cores.
+# One Hopper policy for many masses, frictions and motor strengths.
 algorithm: es
 env: {id: Hopper-v5}
 tasks:

@@ -1,4 +1,4 @@
-# A linear policy for Humanoid, by ARS. Not run to the end.
+# A linear policy for Humanoid, by ARS.
 algorithm: es
 env: {id: Humanoid-v5}
 stop: {reward: 6000, env_steps: 3e8}

@@ -1,4 +1,4 @@
-# MPPVE on Humanoid, from positions and velocities only, with the authors' settings. Not run to the end.
+# MPPVE on Humanoid, from positions and velocities only, with the authors' settings.
 algorithm: mppve
 env:
   id: Humanoid-v5

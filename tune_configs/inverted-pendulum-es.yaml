@@ -1,4 +1,4 @@
-# A linear policy that balances InvertedPendulum, by CMA-ES. Seconds.
+# A linear policy that balances InvertedPendulum, by CMA-ES.
 algorithm: es
 env: {id: InvertedPendulum-v5}
 stop: {reward: 1000, env_steps: 1e6}

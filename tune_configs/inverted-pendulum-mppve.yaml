@@ -1,4 +1,4 @@
-# MPPVE balances the inverted pendulum, with the authors' settings. A few minutes on two cores.
+# MPPVE balances the inverted pendulum, with the authors' settings.
 algorithm: mppve
 env: {id: InvertedPendulum-v5}
 stop: {reward: 1000, env_steps: 1e4}

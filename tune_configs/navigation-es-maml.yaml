@@ -1,4 +1,4 @@
-# ES-MAML on a point that must reach an unseen goal. About a minute on two cores.
+# ES-MAML on a point that must reach an unseen goal.
 algorithm: es-maml
 env: {id: "raywm.worlds.navigation:Navigation", max_steps: 20, lockstep: true}
 stop: {iterations: 50}

@@ -1,4 +1,4 @@
-# CEM-RL swings the pendulum up, with small networks. Under a minute.
+# CEM-RL swings the pendulum up, with small networks.
 algorithm: cem-rl
 env: {id: Pendulum-v1}
 stop: {env_steps: 1.4e4}

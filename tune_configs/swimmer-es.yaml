@@ -1,4 +1,4 @@
-# A linear policy for Swimmer, by ARS. The quick start: under a minute on two cores.
+# A linear policy for Swimmer, by ARS. The quick start.
 algorithm: es
 env: {id: Swimmer-v5}
 stop: {reward: 350, env_steps: 3e6}

@@ -1,4 +1,4 @@
-# MPPVE on Swimmer, with the authors' settings. Not run to the end.
+# MPPVE on Swimmer, with the authors' settings.
 algorithm: mppve
 env: {id: Swimmer-v5}
 stop: {env_steps: 2.05e5}

@@ -1,4 +1,4 @@
-# A linear policy for Walker2d, by ARS. Not run to the end.
+# A linear policy for Walker2d, by ARS.
 algorithm: es
 env: {id: Walker2d-v5}
 stop: {reward: 4400, env_steps: 1e8}

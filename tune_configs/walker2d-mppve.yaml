@@ -1,4 +1,4 @@
-# MPPVE on Walker2d, with the authors' settings. Not run to the end.
+# MPPVE on Walker2d, with the authors' settings.
 algorithm: mppve
 env: {id: Walker2d-v5}
 stop: {env_steps: 2.05e5}
