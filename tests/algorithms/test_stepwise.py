@@ -44,7 +44,7 @@ def test_a_cooled_actor_moves_less(name):
 
 
 def test_a_cool_down_that_ends_before_it_starts_is_refused():
-    with pytest.raises(InputError, match="cool_down.*must end after it starts"):
+    with pytest.raises(InputError, match=r"cool_down.*must end after it starts"):
         parse_experiment(tiny("sac", cool_down=[200, 100]))
 
 

@@ -38,5 +38,5 @@ def test_training_takes_the_shortcuts_and_validation_does_not(launch):
 
 
 def test_an_integrator_is_refused_where_no_mujoco_batch_runs(launch):
-    with pytest.raises(InputError, match="train_integrator.*tuned path for MuJoCo"):
+    with pytest.raises(InputError, match=r"train_integrator.*tuned path for MuJoCo"):
         launch(toy(train_integrator="euler"))
