@@ -37,6 +37,8 @@ RACES = {  # By the shipped experiment that raywm enters.
     "swimmer-es": Race(340),
     "halfcheetah-es": Race(3430),
     "hopper-es": Race(3000),
+    "hopper-sac": Race(2500, ("sb3-sac", "sbx-sac")),
+    "halfcheetah-sac": Race(5000, ("sb3-sac", "sbx-sac")),
 }
 
 

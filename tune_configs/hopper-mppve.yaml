@@ -1,14 +1,22 @@
-# MPPVE on Hopper, with fewer and larger updates than the authors' so that it suits two cores.
+# MPPVE on Hopper, with small categorical critics and few updates so that it suits two cores.
 algorithm: mppve
 env: {id: Hopper-v5}
-stop: {reward: 3050, env_steps: 3e4}
+stop: {env_steps: 3e4}
 plan_length: 3
-target_entropy: -1
-critic_updates: 8
-tau: 0.0125  # the targets follow as fast, for each real step, as with the authors' 20 updates
-critic_lr: 7e-4
+random_steps: 3000
+normalise: true
+gamma: 0.995
+policy: {hidden: [128, 128]}
+critic: {kind: categorical, hidden: [128, 128, 128], kwargs: {atoms: 101, limit: 10}}
+critic_updates: 3
+batch_size: 192
+real_share: 0.25
+tau: 0.02
+critic_lr: 1e-3
 actor_lr: 1e-3
-alpha: 0.3
-dynamics: {batches: 200}
-rollouts: {starts: 5e4, length: [1, 4], over: [2e4, 5e4]}
-eval: {every: 2}
+alpha_lr: 1e-3
+target_entropy: -1
+cool_down: [1.8e4, 3e4]
+dynamics: {hidden: [128, 128, 128, 128], networks: 4, elites: 4, batches: 300}
+rollouts: {starts: 2e4, length: [1, 5], over: [0, 2e4]}
+eval: {every: 4, episodes: 4}
