@@ -58,11 +58,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the runs here")
     parser.add_argument("--record", help="the name under which to record a changed experiment")
     given = parser.parse_args()
+    method = {"which": given.which, "episodes": given.episodes, "cores": len(os.sched_getaffinity(0))}
+    runs = []
     with tempfile.TemporaryDirectory() as scratch:
-        runs = [measure(given, seed, Path(given.out or scratch, f"seed{seed}")) for seed in given.seeds]
-    if name := record_name(given):
-        method = {"which": given.which, "episodes": given.episodes, "cores": len(os.sched_getaffinity(0))}
-        write_record(name, {"experiment": given.experiment, **method, "runs": runs})
+        for seed in given.seeds:
+            runs.append(measure(given, seed, Path(given.out or scratch, f"seed{seed}")))
+            # A seed can take an hour, so the record is kept up to date in case the next one is cut short.
+            if name := record_name(given):
+                write_record(name, {"experiment": given.experiment, **method, "runs": runs})
 
 
 if __name__ == "__main__":
