@@ -39,6 +39,7 @@ lint: .venv/all
 
 bench: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.time_to_score swimmer-es halfcheetah-es hopper-es
+	tests/loopback $(BIN)/python -m benchmarks.time_to_score hopper-sac halfcheetah-sac
 	tests/loopback $(BIN)/python -m benchmarks.es_speed halfcheetah --peers
 	tests/loopback $(BIN)/python -m benchmarks.es_speed quadruped
 	$(BIN)/python -m benchmarks.three_keys es
