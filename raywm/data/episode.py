@@ -10,3 +10,6 @@ class Episode(NamedTuple):
     actions: np.ndarray  # [T, A]
     rewards: np.ndarray  # [T]
     terminated: bool  # False if it was cut short, as by a time limit.
+
+    def without_bonus(self, survival_bonus: float) -> "Episode":
+        return self._replace(rewards=self.rewards - survival_bonus)

@@ -43,6 +43,28 @@ def test_a_cooled_actor_moves_less(name):
     assert distance(cool_down=[0, 10]) / distance() == pytest.approx(0.02, rel=0.3)
 
 
+@pytest.mark.parametrize("name", ["sac", "td3", "mppve"])
+def test_a_survival_bonus_leaves_the_replay_and_stays_in_the_logged_return(name):
+    def after_the_warm_up(**changes):
+        algorithm = build(name, steps=2, **changes)
+        real = algorithm.real
+        rewards = real.single.split(real.transitions.filled).rewards
+        return rewards, [episode.rewards.sum() for episode in algorithm.finished]
+
+    plain_rewards, plain_returns = after_the_warm_up()
+    rewards, returns = after_the_warm_up(survival_bonus=0.75)
+    assert rewards == pytest.approx(plain_rewards - 0.75, abs=1e-5)
+    assert returns and returns == plain_returns
+
+
+def test_a_survival_bonus_leaves_each_step_of_a_plan():
+    def rewards(**changes):
+        algorithm = build("mppve", steps=2, **changes)
+        return algorithm.layout.split(algorithm.real.windows.filled).rewards
+
+    assert rewards(survival_bonus=0.75) == pytest.approx(rewards() - 0.75, abs=1e-5)
+
+
 def test_a_cool_down_that_ends_before_it_starts_is_refused():
     with pytest.raises(InputError, match=r"cool_down.*must end after it starts"):
         parse_experiment(tiny("sac", cool_down=[200, 100]))

@@ -179,7 +179,8 @@ class MPPVE(Stepwise):
         starts = seeds.episodes(settings.seed, seeds.Purpose.VALIDATION, settings.bias_episodes, 1)
         played = score(self.pool, arena, Dense(self.actor_parameters()[None]), starts[None])
         with seeded(int(starts[0]), self.host.device):
-            metrics = value_bias(self.learner, played.episodes, starts)
+            as_learned = [episode.without_bonus(settings.survival_bonus) for episode in played.episodes]
+            metrics = value_bias(self.learner, as_learned, starts)
         metrics["saturation"] = saturation(played.episodes)
         return replace(result, steps=result.steps + played.steps, metrics=metrics)
 

@@ -10,7 +10,7 @@ from raywm.worlds.real.description import RealWorld
 
 class WindowCollector(Collector):
     def __init__(self, world: RealWorld, settings: MPPVEExperiment, layout: Windows) -> None:
-        super().__init__(world, settings.seed, layout, settings.replay_size, settings.resources.deadline)
+        super().__init__(world, settings, layout)
         self._layout = layout
         # A resume imagines the kept fits' rollouts again, from windows that may have left the replay since.
         spare = settings.kept_fits * settings.refit_every + layout.steps
@@ -18,7 +18,7 @@ class WindowCollector(Collector):
 
     def _store(self) -> None:
         super()._store()
-        self.windows.add(self._layout.cut(self._latest(self._layout.steps), traced=True))
+        self.windows.add(self._layout.cut(self._to_learn(self._layout.steps), traced=True))
 
     def state(self) -> Tree:
         return super().state() | {"windows": self.windows.state()}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raywm import seeds
+from raywm.algorithms.off_policy.settings import StepwiseExperiment
 from raywm.data.episode import Episode
 from raywm.data.replay import Replay
 from raywm.data.windows import Windows
@@ -53,12 +54,13 @@ class Collector:
     after a resume, after a failure, and after a validation in this process has used the same instances.
     """
 
-    def __init__(self, world: RealWorld, seed: int, layout: Windows, size: int, deadline: float) -> None:
+    def __init__(self, world: RealWorld, settings: StepwiseExperiment, layout: Windows) -> None:
         self._real = world
-        self._seed = seed
-        self._guard = Guard(deadline)
+        self._seed = settings.seed
+        self._survival_bonus = settings.survival_bonus
+        self._guard = Guard(settings.resources.deadline)
         self.single = Windows(layout.observations, layout.actions)
-        self.transitions = Replay(size, self.single.width)
+        self.transitions = Replay(settings.replay_size, self.single.width)
         self.steps = 0
         self.episodes = 0
         self._actions: list[np.ndarray] = []
@@ -80,7 +82,10 @@ class Collector:
         return Outcome(running.rewards[-1], episode, running.info)
 
     def _store(self) -> None:
-        self.transitions.add(self.single.cut(self._latest(1)))
+        self.transitions.add(self.single.cut(self._to_learn(1)))
+
+    def _to_learn(self, steps: int) -> Episode:
+        return self._latest(steps).without_bonus(self._survival_bonus)
 
     def _latest(self, steps: int) -> Episode:
         running = self._running

@@ -131,6 +131,8 @@ class StepwiseExperiment(OffPolicyExperiment):
     """Real steps between rounds of updates. More than 1 saves time where the environment is cheap."""
     cool_down: tuple[Count, Count] | None = None
     """Real steps between which the actor's learning rate falls to a fiftieth, so that the last policy has settled."""
+    survival_bonus: float = 0.0
+    """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
 
     @field_validator("cool_down")
     @classmethod
@@ -152,7 +154,15 @@ class BaselineExperiment(StepwiseExperiment):
     """Real steps in an iteration, which is one row of metrics."""
 
     eval_every: ClassVar[int] = 4
-    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "replay_size", "precision", "random_steps")
+    structural: ClassVar[tuple[str, ...]] = (
+        "env",
+        "policy",
+        "critic",
+        "replay_size",
+        "precision",
+        "random_steps",
+        "survival_bonus",
+    )
 
     def memory(self, layout: Windows, actor_outputs: int) -> int:
         buffers = {

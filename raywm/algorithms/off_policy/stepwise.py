@@ -55,10 +55,7 @@ class Stepwise(OffPolicy):
     def make_learner(self) -> Learner: ...
 
     def make_collector(self) -> Collector:
-        settings = self.settings
-        return Collector(
-            self.described.world, settings.seed, self.layout, settings.replay_size, settings.resources.deadline
-        )
+        return Collector(self.described.world, self.settings, self.layout)
 
     @abstractmethod
     def update(self, rng: np.random.Generator) -> Measures:
@@ -121,7 +118,8 @@ class Stepwise(OffPolicy):
                 "The actor is not finite. Lower the learning rates, or rescale the rewards and observations."
             )
         outcome = self.real.act(action)
-        show_rewards(self.learner.critic, np.array([outcome.reward]), outcome.episode is not None)
+        reward = outcome.reward - self.settings.survival_bonus
+        show_rewards(self.learner.critic, np.array([reward]), outcome.episode is not None)
         if outcome.episode is not None:
             self.finished.append(outcome.episode)
             self._infos.append(outcome.info or {})
