@@ -62,7 +62,9 @@ def test_a_survival_bonus_leaves_each_step_of_a_plan():
         algorithm = build("mppve", steps=2, **changes)
         return algorithm.layout.split(algorithm.real.windows.filled).rewards
 
-    assert rewards(survival_bonus=0.75) == pytest.approx(rewards() - 0.75, abs=1e-5)
+    plain = rewards()
+    past_the_end = plain == 0
+    assert rewards(survival_bonus=0.75) == pytest.approx(np.where(past_the_end, 0, plain - 0.75), abs=1e-5)
 
 
 def test_a_cool_down_that_ends_before_it_starts_is_refused():
