@@ -6,7 +6,7 @@ import torch
 
 from raywm import stored
 from raywm.algorithms.registry import parse_experiment
-from raywm.errors import InputError
+from raywm.errors import InputError, RunError
 from raywm.models.standardiser import Standardiser
 from tests.control import build, single_threaded, tiny  # noqa: F401
 
@@ -87,9 +87,9 @@ def test_the_saved_policy_of_a_standardising_learner_takes_raw_observations(name
     assert algorithm.policy().act(observation) == pytest.approx(2 * actions[0].numpy(), abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["sac", "mppve"])
-def test_all_the_options_resume_bit_for_bit(name):
-    options = {"normalise": True, "update_every": 2, "cool_down": [50, 120], "replay_size": 80}
+@pytest.mark.parametrize(("name", "own"), [("sac", {}), ("sac", {"return_steps": 3}), ("mppve", {})])
+def test_all_the_options_resume_bit_for_bit(name, own):
+    options = {"normalise": True, "update_every": 2, "cool_down": [50, 120], "replay_size": 80, **own}
     restored = build(name, **options)
     restored.load(stored.unpack("checkpoint", packed(build(name, steps=4, **options)), ""))
     restored.step()
@@ -99,3 +99,23 @@ def test_all_the_options_resume_bit_for_bit(name):
 def test_an_iteration_with_no_round_of_updates_is_harmless():
     algorithm = build("sac", steps=2, update_every=1000)
     assert "critic_loss" not in algorithm.step()
+
+
+def test_sacs_target_sums_several_rewards_and_values_only_the_first_action():
+    algorithm = build("sac", "Pendulum-v1", steps=2, return_steps=3, gamma=0.5, alpha=0, tune_alpha=False)
+    seen = []
+    algorithm.learner.critic.learn = lambda batch, update_target: seen.append(batch) or torch.zeros(())
+    algorithm.update(np.random.default_rng(0))
+    batch = seen[0]
+    steps = algorithm.layout.split(algorithm.real.transitions.filled)
+    for row, observation in enumerate(batch.observations.numpy()):
+        (time,) = np.flatnonzero((steps.observations == observation).all(1))
+        assert batch.actions[row].tolist() == steps.actions[time].tolist()
+        assert batch.rewards[row] == pytest.approx(steps.rewards[time : time + 3, 0] @ [1, 0.5, 0.25], rel=1e-5)
+        assert batch.next_observations[row].tolist() == steps.next_observations[time + 2].tolist()
+        assert batch.discounts[row] == 0.125
+
+
+def test_targets_longer_than_any_episode_name_their_setting():
+    with pytest.raises(RunError, match=r"no 100 finite steps in a row.*lower return_steps"):
+        build("sac", "Pendulum-v1", steps=3, return_steps=100)

@@ -8,12 +8,12 @@ import numpy as np
 from raywm import seeds
 from raywm.algorithms.base import Evaluation, Host
 from raywm.algorithms.mppve.bias import saturation, value_bias
-from raywm.algorithms.mppve.collector import WindowCollector
 from raywm.algorithms.mppve.imagination import Imagination, Recipe
 from raywm.algorithms.mppve.learner import PlanLearner
 from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.mppve.termination import check_rule
 from raywm.algorithms.off_policy.algorithm import Metrics, require_finite
+from raywm.algorithms.off_policy.collector import WindowCollector
 from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.errors import RunError
 from raywm.models.dynamics import Dynamics
@@ -64,7 +64,10 @@ class MPPVE(Stepwise):
         return PlanLearner(settings, self.layout, entropy, rule, self.host.device, self.precision)
 
     def make_collector(self) -> WindowCollector:
-        return WindowCollector(self.described.world, self.settings, self.layout)
+        settings = self.settings
+        # A resume imagines the kept fits' rollouts again, from windows that may have left the replay since.
+        spare = settings.kept_fits * settings.refit_every + self.layout.steps
+        return WindowCollector(self.described.world, settings, self.layout, spare)
 
     def _make_ensemble(self) -> Ensemble | None:
         if self.settings.model_free:
@@ -86,10 +89,11 @@ class MPPVE(Stepwise):
             check_rule(self.learner.rule, transitions.next_observations, transitions.terminated > 0)
 
     def prepare(self) -> Tree:
-        if len(self.real.transitions) < HOLDOUT_STRIDE or not len(self.real.windows):
+        self.real.require_windows("plan_length")
+        if len(self.real.transitions) < HOLDOUT_STRIDE:
             raise RunError(
-                f"The warm-up gave no {self.layout.steps} finite steps in a row to learn from. Check the environment's "
-                "rewards and observations, or lower plan_length."
+                f"The warm-up gave fewer than {HOLDOUT_STRIDE} finite steps to learn from. Check the environment's "
+                "rewards and observations, or raise random_steps."
             )
         return self.refit(self.ensemble) if self.ensemble else {}
 

@@ -135,6 +135,10 @@ class MPPVEExperiment(SoftExperiment):
         """The target for a whole plan of actions in [-1, 1]."""
         return self.plan_length * self.step_entropy(described)
 
+    @property
+    def rewards_in_target(self) -> int:
+        return self.plan_length
+
     def layout(self, described: EnvDescription) -> Windows:
         return Windows(described.inputs, described.actions.size, self.plan_length)
 

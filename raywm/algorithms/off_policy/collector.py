@@ -9,6 +9,7 @@ from raywm.algorithms.off_policy.settings import StepwiseExperiment
 from raywm.data.episode import Episode
 from raywm.data.replay import Replay
 from raywm.data.windows import Windows
+from raywm.errors import RunError
 from raywm.infos import numbers_in
 from raywm.models.inference import LocalModels
 from raywm.rollouts.pool import Guard
@@ -143,3 +144,30 @@ class Collector:
         self._actions = list(state["actions"])
         self._running = None
         self.transitions.load(state["transitions"])
+
+
+class WindowCollector(Collector):
+    """Also keeps the real steps as windows of `layout`, of which `spare` stay readable after they leave the replay."""
+
+    def __init__(self, world: RealWorld, settings: StepwiseExperiment, layout: Windows, spare: int = 0) -> None:
+        super().__init__(world, settings, layout)
+        self._layout = layout
+        self.windows = Replay(settings.replay_size, layout.traced_width, spare)
+
+    def _store(self) -> None:
+        super()._store()
+        self.windows.add(self._layout.cut(self._to_learn(self._layout.steps), traced=True))
+
+    def require_windows(self, key: str) -> None:
+        if not len(self.windows):
+            raise RunError(
+                f"The warm-up gave no {self._layout.steps} finite steps in a row to learn from. Check the "
+                f"environment's rewards and observations, or lower {key}."
+            )
+
+    def state(self) -> Tree:
+        return super().state() | {"windows": self.windows.state()}
+
+    def load(self, state: Tree) -> None:
+        super().load(state)
+        self.windows.load(state["windows"])

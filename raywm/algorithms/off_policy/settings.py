@@ -164,9 +164,13 @@ class BaselineExperiment(StepwiseExperiment):
         "survival_bonus",
     )
 
+    def replay_width(self, layout: Windows) -> int:
+        """The numbers that are kept for each real step."""
+        return layout.width
+
     def memory(self, layout: Windows, actor_outputs: int) -> int:
         buffers = {
-            "replay_size": 4 * self.replay_size * layout.width,
+            "replay_size": 4 * self.replay_size * self.replay_width(layout),
             "critic_updates": 16 * self.critic_updates * self.batch_size * layout.width,
         }
         return total_memory(buffers | self.learner_memory(layout, actor_outputs))

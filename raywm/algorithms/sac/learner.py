@@ -40,7 +40,8 @@ class SoftLearner:
         self.log_alpha = torch.tensor([math.log(settings.alpha or 1)], device=device, requires_grad=True)
         self._actor_adam = Adam(self.actor.parameters, settings.actor_lr)
         self._alpha_adam = Adam(self.log_alpha, settings.alpha_lr)
-        self._reward_discounts = torch.tensor([settings.gamma**m for m in range(layout.steps)], device=device)
+        powers = [settings.gamma**m for m in range(settings.rewards_in_target)]
+        self._reward_discounts = torch.tensor(powers, device=device)
         self._graphs = Graphs()
 
     @property
@@ -80,7 +81,7 @@ class SoftLearner:
 
     def update_critic(self, batches: Parts, next_actions: Tensor, next_log_densities: Tensor) -> Tensor:
         """An update for each of U batches of windows, with all arguments [U, B, ...]. Gives the mean loss."""
-        discounts = self.settings.gamma**self.layout.steps * (1 - batches.terminated)
+        discounts = self.settings.gamma**self.settings.rewards_in_target * (1 - batches.terminated)
         returns = (batches.rewards * self._reward_discounts).sum(-1)
         rewards = soft_rewards(returns, discounts, self.alpha, next_log_densities)
         observations = self.standardise(batches.observations)

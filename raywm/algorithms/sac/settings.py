@@ -1,12 +1,14 @@
 """Settings of `algorithm: sac`."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.off_policy.settings import BaselineExperiment, StepwiseExperiment, Updates
+from raywm.data.windows import Windows
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
 from raywm.worlds.real.description import EnvDescription
@@ -43,6 +45,11 @@ class SoftExperiment(StepwiseExperiment):
             raise InputError("cannot be tuned from 0. Raise it, or set tune_alpha: false.", "alpha")
         return self
 
+    @property
+    def rewards_in_target(self) -> int:
+        """The steps whose rewards a critic's target sums, before it trusts a value."""
+        return 1
+
     def step_entropy(self, described: EnvDescription) -> float:
         """The target for one step's actions, scaled to [-1, 1]."""
         actions = described.actions
@@ -54,8 +61,21 @@ class SoftExperiment(StepwiseExperiment):
 class SACExperiment(SoftExperiment, BaselineExperiment):
     policy_delay: Updates = 1
     """Critic updates for each update of the actor and α."""
+    return_steps: int = Field(1, ge=1, le=100)
+    """Rewards in a critic's target. More carry news of a fall back sooner, but are biased toward earlier policies."""
 
-    structural: ClassVar[tuple[str, ...]] = (*BaselineExperiment.structural, "normalise")
+    structural: ClassVar[tuple[str, ...]] = (*BaselineExperiment.structural, "normalise", "return_steps")
+
+    @property
+    def rewards_in_target(self) -> int:
+        return self.return_steps
+
+    def windows(self, layout: Windows) -> Windows:
+        """Of the rows that the targets are made from."""
+        return replace(layout, steps=self.return_steps)
+
+    def replay_width(self, layout: Windows) -> int:
+        return layout.width + (self.windows(layout).traced_width if self.return_steps > 1 else 0)
 
     def size(self, described: EnvDescription) -> Sizing:
         self.check_spaces(described)
