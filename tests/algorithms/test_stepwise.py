@@ -89,7 +89,7 @@ def test_the_saved_policy_of_a_standardising_learner_takes_raw_observations(name
 
 @pytest.mark.parametrize(("name", "own"), [("sac", {}), ("sac", {"return_steps": 3}), ("mppve", {})])
 def test_all_the_options_resume_bit_for_bit(name, own):
-    options = {"normalise": True, "update_every": 2, "cool_down": [50, 120], "replay_size": 80, **own}
+    options = {"normalise": True, "update_every": 2, "cool_down": [50, 120], "replay_size": 80, "train_steps": 9, **own}
     restored = build(name, **options)
     restored.load(stored.unpack("checkpoint", packed(build(name, steps=4, **options)), ""))
     restored.step()
@@ -119,3 +119,13 @@ def test_sacs_target_sums_several_rewards_and_values_only_the_first_action():
 def test_targets_longer_than_any_episode_name_their_setting():
     with pytest.raises(RunError, match=r"no 100 finite steps in a row.*lower return_steps"):
         build("sac", "Pendulum-v1", steps=3, return_steps=100)
+
+
+@pytest.mark.parametrize("name", ["sac", "td3", "mppve"])
+def test_training_episodes_are_cut_short_with_no_ending_and_validation_is_not(name):
+    algorithm = build(name, "Pendulum-v1", steps=3, train_steps=7)
+    real = algorithm.real
+    assert real.episodes == real.steps // 7
+    assert not real.single.split(real.transitions.filled).terminated.any()
+    algorithm.evaluate()
+    assert algorithm.validation_length > 7

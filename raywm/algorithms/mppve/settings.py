@@ -102,7 +102,8 @@ class MPPVEExperiment(SoftExperiment):
     eval_every: ClassVar[int] = 4
     structural: ClassVar[tuple[str, ...]] = (
         *("env", "policy", "critic", "replay_size", "precision", "plan_length", "model_free", "random_steps"),
-        *("normalise", "survival_bonus", "refit_every", "rollouts.starts", "rollouts.keep", "rollouts.length"),
+        *("normalise", "survival_bonus", "train_steps", "refit_every"),
+        *("rollouts.starts", "rollouts.keep", "rollouts.length"),
         *("dynamics.hidden", "dynamics.networks", "dynamics.holdout", "dynamics.termination"),
     )
 

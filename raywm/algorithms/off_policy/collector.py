@@ -16,6 +16,7 @@ from raywm.rollouts.pool import Guard
 from raywm.stored import Tree
 from raywm.worlds.base import World, latest_info
 from raywm.worlds.real.description import RealWorld
+from raywm.worlds.shortened import Shortened
 
 
 class Outcome(NamedTuple):
@@ -57,6 +58,7 @@ class Collector:
 
     def __init__(self, world: RealWorld, settings: StepwiseExperiment, layout: Windows) -> None:
         self._real = world
+        self._training = Shortened(world, settings.train_steps) if settings.train_steps else world
         self._seed = settings.seed
         self._survival_bonus = settings.survival_bonus
         self._guard = Guard(settings.resources.deadline)
@@ -115,7 +117,7 @@ class Collector:
 
     def _replay_actions(self) -> _Running:
         seed = seeds.episode(self._seed, seeds.Purpose.TRAIN, self.episodes)
-        running = _Running(self._real.open(LocalModels()), seed)
+        running = _Running(self._training.open(LocalModels()), seed)
         self._opened = self._openings()
         for action in self._actions:
             if not running.ended:

@@ -131,6 +131,8 @@ class StepwiseExperiment(OffPolicyExperiment):
     """Real steps between rounds of updates. More than 1 saves time where the environment is cheap."""
     cool_down: tuple[Count, Count] | None = None
     """Real steps between which the actor's learning rate falls to a fiftieth, so that the last policy has settled."""
+    train_steps: PositiveInt | None = None
+    """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
     survival_bonus: float = 0.0
     """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
 
@@ -162,6 +164,7 @@ class BaselineExperiment(StepwiseExperiment):
         "precision",
         "random_steps",
         "survival_bonus",
+        "train_steps",
     )
 
     def replay_width(self, layout: Windows) -> int:
