@@ -5,7 +5,7 @@ stop: {reward: 3000, env_steps: 2e5}
 workers: 0  # Only validation would use workers, and it takes less time than Ray's start.
 random_steps: 2000
 normalise: true
-gamma: 0.995
+return_steps: 4
 policy: {hidden: [128, 128]}
 critic: {kind: categorical, hidden: [128, 128, 128], kwargs: {atoms: 101, limit: 10}}
 batch_size: 192
