@@ -5,7 +5,8 @@ stop: {env_steps: 3e4}
 plan_length: 3
 random_steps: 2000
 normalise: true
-train_steps: 400     # Most falls come in the first hops, so the replay needs many starts.
+gamma: 0.995         # At 0.99 a fall costs too little, and the return swings.
+train_steps: 500     # Most falls come in the first hops, so the replay needs many starts.
 survival_bonus: 0.7  # With the whole bonus, some seeds stand still to the end.
 policy: {hidden: [128, 128]}
 critic: {kind: categorical, hidden: [128, 128, 128], kwargs: {atoms: 101, limit: 10}}
@@ -17,7 +18,7 @@ critic_lr: 1e-3
 actor_lr: 1e-3
 alpha_lr: 1e-3
 target_entropy: -1
-cool_down: [2.2e4, 2.9e4]
+cool_down: [2.3e4, 3e4]
 dynamics: {hidden: [128, 128, 128, 128], networks: 4, elites: 4, first_batches: 1500, batches: 300}
 rollouts: {starts: 1e4, length: [2, 8], over: [0, 2e4]}
 eval: {every: 4, episodes: 4}
