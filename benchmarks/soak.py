@@ -7,12 +7,14 @@ import contextlib
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
 import psutil
 
 import raywm
+from benchmarks.records import record_table
 
 ENV = """
 import time
@@ -31,13 +33,13 @@ resources: {dashboard: false}
 
 
 def megabytes(launcher: psutil.Process) -> dict[str, int]:
-    sizes = Counter(launcher=launcher.memory_info().rss)
+    sizes = Counter(Launcher=launcher.memory_info().rss)
     for process in launcher.children(recursive=True):
         with contextlib.suppress(psutil.Error, IndexError):
             title = process.cmdline()[0]
-            role = "driver" if "Trainable" in title else "workers" if "Job" in title or "Rollout" in title else "Ray"
+            role = "Driver" if "Trainable" in title else "Workers" if "Job" in title or "Rollout" in title else "Ray"
             sizes[role] += process.memory_info().rss
-    return {role: size >> 20 for role, size in sorted(sizes.items())}
+    return {f"{role}, MB": size >> 20 for role, size in sorted(sizes.items())}
 
 
 def main(minutes: float) -> None:
@@ -45,12 +47,18 @@ def main(minutes: float) -> None:
         Path(scratch, "sleepy.py").write_text(ENV)
         (file := Path(scratch, "soak.yaml")).write_text(EXPERIMENT)
         command = [sys.executable, "-m", "raywm", "launch", file, f"stop.minutes={minutes}", "--out", f"{scratch}/run"]
+        began = time.monotonic()
         launcher = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        for part in range(1, 11):
+        table = []
+        for share in (0.1, 0.5, 1.0):
+            remaining = began + 60 * share * minutes - time.monotonic()
             with contextlib.suppress(psutil.TimeoutExpired):
-                raise SystemExit(f"the run ended early, with status {launcher.wait(6 * minutes)}")
-            print(f"{part * minutes / 10:g} min:", megabytes(launcher), flush=True)
-        print(f"status {launcher.wait()}, after {len(raywm.open_run(f'{scratch}/run').metrics):,} iterations")
+                raise SystemExit(f"the run ended early, with status {launcher.wait(remaining)}")
+            iterations = len(raywm.open_run(f"{scratch}/run").metrics)
+            table.append({"Minute": round(share * minutes), "Iterations": iterations, **megabytes(launcher)})
+        if status := launcher.wait():
+            raise SystemExit(f"the run ended with status {status}")
+    record_table("soak", table)
 
 
 if __name__ == "__main__":

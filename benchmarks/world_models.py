@@ -14,6 +14,7 @@ from pathlib import Path
 import gymnasium as gym
 
 import raywm
+from benchmarks.records import record_table
 from raywm.algorithms.base import Host
 from raywm.data.store import Store
 from raywm.rollouts.pool import LocalPool, one_thread
@@ -27,6 +28,7 @@ stop: {iterations: 1000, imagined_steps: 1}
 world: dream
 world_model: {width: 4, hidden: 32, vae: {batches: 100}, memory: {batches: 100}}
 """
+SIMULATORS = [("EnvPool", "auto", {"search.population": 8, "episodes": 1}), ("NumPy", "numpy", {})]
 LARGE_CONTROLLER = [
     *("world_model.latent=1024", "policy.hidden=[512]", "search.population=256", "env.max_steps=8"),
     *("collect.episodes=2", "world_model.vae.batches=1", "stop.iterations=3", "eval.episodes=1"),
@@ -39,8 +41,8 @@ def speed(run: str) -> None:
         policy, began = raywm.open_run(run).policy("last"), time.perf_counter()
         steps = policy.play(gym.make("CarRacing-v3"), seed=0)[1]
         plain = steps / (time.perf_counter() - began)
-    print(f"Gymnasium, V and M one frame at a time: {plain:,.0f} steps/s")
-    for simulator, changes in (("auto", {"search.population": 8, "episodes": 1}), ("numpy", {})):
+    rates = {"Gymnasium, one frame at a time": plain}
+    for name, simulator, changes in SIMULATORS:
         reuse = {"world_model.from": run, "policy.init": run, "env.simulator": simulator, "workers": 0}
         settings = load_plan("carracing-world-models", reuse | changes).first
         with tempfile.TemporaryDirectory() as scratch, one_thread():
@@ -49,8 +51,13 @@ def speed(run: str) -> None:
             algorithm.start()
             for _ in range(4 if simulator == "numpy" else 1):  # oneDNN compiles a kernel for each new batch size
                 metrics = algorithm.step()
-        rate = metrics["env_steps"] / metrics["seconds_rollouts"]
-        print(f"raywm, {algorithm.described.note}: {rate:,.0f} steps/s, or {rate / plain:.1f} times")
+        print(algorithm.described.note)
+        rates[name] = metrics["env_steps"] / metrics["seconds_rollouts"]
+    table = [
+        {"Simulator": name, "Steps a second": round(rate), "Speed-up": round(rate / plain, 1)}
+        for name, rate in rates.items()
+    ]
+    record_table("world_models-speed", table)
 
 
 def peak_mb(*arguments: str) -> float:
@@ -74,13 +81,17 @@ def peak_mb(*arguments: str) -> float:
 
 
 def memory() -> None:
+    peaks = {}
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, TOYS.name).write_bytes(TOYS.read_bytes())
         (file := Path(scratch, "frames.yaml")).write_text(FRAMES)
         for episodes in (700, 7000):
-            peak = peak_mb(str(file), f"collect.episodes={episodes}")
-            print(f"{21 * episodes:,} frames ({21 * episodes * 64 * 64 * 3 / 2**20:,.0f} MB raw): peak {peak:,.0f} MB")
-    print(f"256 members of 793,612 parameters: a peak of {peak_mb('airstriker-openes', *LARGE_CONTROLLER):,.0f} MB")
+            frames = 21 * episodes
+            case = f"Fitting V and M on {frames:,} frames, of {frames * 64 * 64 * 3 / 2**20:,.0f} MB raw"
+            peaks[case] = peak_mb(str(file), f"collect.episodes={episodes}")
+    peaks["Airstriker with 256 members of 793,612 parameters"] = peak_mb("airstriker-openes", *LARGE_CONTROLLER)
+    table = [{"Case": case, "Peak memory, MB": round(peak)} for case, peak in peaks.items()]
+    record_table("world_models-memory", table)
 
 
 if __name__ == "__main__":
