@@ -9,6 +9,7 @@ env:
     include_cfrc_ext_in_observation: false
 stop: {reward: 5300, env_steps: 8e5}
 normalise: true
+return_steps: 4
 policy: {hidden: [192, 192]}
 critic: {kind: categorical, hidden: [192, 192, 192], kwargs: {atoms: 101, limit: 8}}
 update_every: 2
