@@ -5,6 +5,7 @@ import statistics
 from scripts.measured import median, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by record.
+    "scores-hopper-mppve": "The simulator, and its learned model",
     "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "M's dream",
     "catch": "The game, with three keys; 5 is perfect",

@@ -62,6 +62,8 @@ def _result(name: str) -> str | None:
     steps = settings.stop.env_steps
     if like is None or steps < LONG:
         return None
+    if settings.critic.kind != load_plan(like).first.critic.kind:
+        return None  # Another critic comes with other sizes, which the measured cost says nothing about.
     (costs,) = (row for row in read("learner_speed")["table"] if row["Experiment"] == like)
     hours = steps * costs["Default, ms"] / 3.6e6
     return f"Estimate: {hours:.0f} hours or more of one core without bf16."
