@@ -1,7 +1,10 @@
 # A linear policy for Humanoid, by ARS.
 algorithm: es
 env: {id: Humanoid-v5}
-stop: {reward: 6000, env_steps: 3e8}
+stop: {reward: 6400, minutes: 98}
 policy: {kind: linear, squash: clip, bias: false}
 search: {method: ars, population: 460, top: 230, sigma: 0.02, learning_rate: 0.05}
+block: 115
+train_steps: 400
+train_integrator: implicitfast
 eval: {every: 10, episodes: 10}
