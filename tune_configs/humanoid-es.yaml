@@ -1,11 +1,10 @@
-# A linear policy for Humanoid, by PGPE with ClipUp.
+# A linear policy for Humanoid, by ARS.
 algorithm: es
 env: {id: Humanoid-v5}
-stop: {reward: 6400, minutes: 68}
+stop: {reward: 6400, env_steps: 3e8}
 policy: {kind: linear, squash: clip, bias: false}
-# The noise and steps of Toklu et al. (2020), scaled from the motors' range of 0.4 to actions in [-1, 1].
-search: {method: pgpe, optimizer: clipup, population: 512, sigma: 0.0085, learning_rate: 0.019}
-block: 128
+search: {method: ars, population: 460, top: 230, sigma: 0.02, learning_rate: 0.05}
+block: 115
 train_steps: 400
 train_integrator: implicitfast
 eval: {every: 10, episodes: 10}
