@@ -8,10 +8,12 @@ search:
   population: 128
   sigma: 0.05
   learning_rate: 0.03
-  learning_rate_decay: 0.992
+  learning_rate_decay: 0.995
   learning_rate_floor: 0.006
 block: 64
-# Training episodes are whole, since on shorter ones the walker learns to fall just after their end.
-survival_bonus: 0.6  # With the whole bonus it stands still, and with none it dives forward.
+survival_bonus: 0  # Without the bonus, a dive forward outscores the first steps.
+# On whole episodes the walker learns to stand still, and with a fixed cut it learns to fall just after it.
+train_steps: 250
+train_steps_growth: 3
 train_integrator: implicitfast
-eval: {every: 10, episodes: 12}
+eval: {every: 15, episodes: 12}

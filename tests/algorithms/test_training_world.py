@@ -40,3 +40,15 @@ def test_training_takes_the_shortcuts_and_validation_does_not(launch):
 def test_an_integrator_is_refused_where_no_mujoco_batch_runs(launch):
     with pytest.raises(InputError, match=r"train_integrator.*tuned path for MuJoCo"):
         launch(toy(train_integrator="euler"))
+
+
+def test_the_cut_grows_at_each_generation_up_to_the_whole_episode(launch):
+    env = {"id": "Pendulum-v1", "max_steps": 12}
+    search = {"method": "ars", "population": 4}
+    run = launch(toy(env=env, search=search, train_steps=5, train_steps_growth=3, stop={"iterations": 4}))
+    assert column(run, "episode_length") == [5, 8, 11, 12]
+
+
+def test_growth_is_refused_without_a_cut():
+    with pytest.raises(InputError, match=r"train_steps_growth.*needs `train_steps`"):
+        parse_experiment(toy(train_steps_growth=3))

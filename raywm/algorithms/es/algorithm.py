@@ -30,7 +30,7 @@ class ES(Algorithm):
         return self.settings.tail if self.settings.objective == "cvar" else 1.0
 
     def _training_arena(self) -> Arena:
-        world = self.settings.training_world(self.described)
+        world = self.settings.training_world(self.described, self.evolution.search.generation)
         return replace(self.arena, world=world, fitness=self.settings.training_fitness(self.described))
 
     def step(self) -> Tree:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from raywm import spaces
 from raywm.algorithms.base import Algorithm, Host
@@ -189,6 +189,8 @@ class ESExperiment(Evolving):
     """What an episode is worth in training, as `file.py:name` or `{id, kwargs}`. Default: its return."""
     train_steps: PositiveInt | None = None
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
+    train_steps_growth: NonNegativeInt = 0
+    """Added to `train_steps` at each generation, so that a policy cannot settle on failing just after the cut."""
     train_integrator: Literal["euler", "implicitfast"] | None = None
     """MuJoCo's integrator in training, at a quarter of RK4's cost. Validation keeps the model's own."""
 
@@ -198,6 +200,12 @@ class ESExperiment(Evolving):
     def _has_a_tail(self) -> Self:
         if self.objective == "cvar" and self.episodes * self.tail < 1 - 1e-9:
             raise InputError(f"a tail of {self.tail} needs at least {1 / self.tail:.0f} episodes a member.", "episodes")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_cut_to_grow(self) -> Self:
+        if self.train_steps_growth and self.train_steps is None:
+            raise InputError("needs `train_steps`, the length that it grows from.", "train_steps_growth")
         return self
 
     @classmethod
@@ -215,7 +223,7 @@ class ESExperiment(Evolving):
         chooser = Chooser.find(space, described.action_space, self.policy.sample is True, self.policy.mask)
         return Arena(described.world, network, survival_bonus=bonus, chooser=chooser)
 
-    def training_world(self, described: EnvDescription) -> WorldSpec:
+    def training_world(self, described: EnvDescription, generation: int = 0) -> WorldSpec:
         world = described.world
         if self.train_integrator:
             if world.simulator_name != "mujoco.batch":
@@ -224,7 +232,9 @@ class ESExperiment(Evolving):
                     "train_integrator",
                 )
             world = world.with_integrator(self.train_integrator)
-        return Shortened(world, self.train_steps) if self.train_steps else world
+        if self.train_steps is None:
+            return world
+        return Shortened(world, self.train_steps + generation * self.train_steps_growth)
 
     def training_fitness(self, described: EnvDescription) -> Fitness | None:
         return Fitness(self.fitness, described.actions) if self.fitness else None
