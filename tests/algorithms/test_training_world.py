@@ -46,7 +46,7 @@ def test_the_cut_grows_at_each_generation_up_to_the_whole_episode(launch):
     env = {"id": "Pendulum-v1", "max_steps": 12}
     search = {"method": "ars", "population": 4}
     run = launch(toy(env=env, search=search, train_steps=5, train_steps_growth=3, stop={"iterations": 4}))
-    assert column(run, "episode_length") == [5, 8, 11, 12]
+    assert column(run, "episode_length").tolist() == [5, 8, 11, 12]
 
 
 def test_growth_is_refused_without_a_cut():
