@@ -5,6 +5,8 @@ import statistics
 from scripts.measured import median, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by record.
+    "scores-walker2d-es": "The simulator, with a cheaper integrator",
+    "scores-ant-es": "The simulator, with a cheaper integrator",
     "scores-hopper-mppve": "The simulator, and its learned model",
     "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "M's dream",
