@@ -64,7 +64,7 @@ class NormalisedMLP:
         self.parameters = torch.tensor(parameters, dtype=torch.float32, device=device)
         values = self.parameters.detach()
         self._layers, self._gains = split(widths, values)
-        library = native.library() if values.is_cpu else None
+        library = native.library_for(values, self._bf16)
         self._kernels = NativeNormalised(library, self.widths, activation, values, self._bf16) if library else None
 
     def __call__(self, x: Tensor, wanted: range) -> tuple[Tensor, Tensor]:

@@ -9,11 +9,10 @@ from hypothesis import strategies as st
 from raywm.models.fast import native, routes
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
-from raywm.models.precision import processor_flags
 from raywm.models.torch_state import threads
 
-suited = "avx512_bf16" in processor_flags() and "amx_bf16" not in processor_flags()
-pytestmark = pytest.mark.skipif(not suited, reason="the kernels need avx512_bf16 and no AMX")
+pytestmark = pytest.mark.skipif(not native.instructions(), reason="this processor has no C kernels")
+HAS_BF16 = native.instructions() == native.AVX512
 WIDTHS = (7, 70, 33, 5)
 
 
@@ -21,7 +20,7 @@ def normal(*shape):
     return torch.tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
 
 
-def build(widths=WIDTHS, activation="tanh", precision="bf16", plain=False):
+def build(widths=WIDTHS, activation="tanh", precision="bf16" if HAS_BF16 else "fp32", plain=False):
     with pytest.MonkeyPatch.context() as patch:
         if plain:
             patch.setattr(native, "library", lambda: None)
@@ -48,8 +47,10 @@ def unbuilt(tmp_path, monkeypatch):
 @given(
     st.lists(st.integers(1, 140) | st.sampled_from([15, 16, 63, 64, 128]), min_size=2, max_size=5),
     st.integers(1, 150),
-    st.sampled_from([(name, "fp32", 1e-4) for name in ("relu", "leaky_relu", "tanh", "swish")])
-    | st.sampled_from([("tanh", "bf16", 0.05), ("swish", "bf16", 0.05)]),
+    st.sampled_from(
+        [(name, "fp32", 1e-4) for name in ("relu", "leaky_relu", "tanh", "swish")]
+        + [(name, "bf16", 0.05) for name in ("tanh", "swish") if HAS_BF16]
+    ),
     st.sampled_from([1, 3]),
 )
 def test_any_shape_equals_torch_and_keeps_to_its_memory(widths, rows, kind, count):
@@ -60,7 +61,7 @@ def test_any_shape_equals_torch_and_keeps_to_its_memory(widths, rows, kind, coun
         return fenced[-1][:size]
 
     with pytest.MonkeyPatch.context() as patch, threads(count):
-        patch.setattr(native, "_bytes", poisoned)
+        patch.setattr(native, "new_bytes", poisoned)
         results = passes(build(widths, activation, precision), rows)
     assert fenced and all((each[-4096:] == 255).all() for each in fenced)
     for mine, theirs in zip(results, passes(build(widths, activation, "fp32", True), rows), strict=True):

@@ -24,20 +24,18 @@ long weights_bytes(const Network *n) {
 long tape_bytes(const Network *n, long rows) { return parts(rows, CHUNK) * CHUNK * 8 * padded_widths(n); }
 
 static void pack_transposed(Packed p, Matrix m, long rows) {
-    const __m512i low = _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
-    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
     for (long row = 0; row < rows; row += LANES)
         for (long depth = 0; depth < p.depth; depth += LANES) {
             Vector v[LANES], woven[LANES];
             for (int i = 0; i < LANES; i++)
                 if (row + i >= rows) v[i] = ALL(0);
                 else if (!p.half) v[i] = load(m, row + i, depth);
-                else v[i] = (Vector)_mm512_cvtne2ps_pbh(load(m, row + i, 2 * depth + LANES), load(m, row + i, 2 * depth));
-            for (int round = 0; round < 4; round++) {  // four perfect shuffles transpose 16 by 16
-                for (int i = 0; i < LANES; i++) woven[i] = _mm512_permutex2var_ps(v[i / 2], i % 2 ? high : low, v[i / 2 + 8]);
+                else v[i] = join_bf16(load(m, row + i, 2 * depth), load(m, row + i, 2 * depth + LANES));
+            for (int round = 0; round < __builtin_ctz(LANES); round++) {  // That many perfect shuffles transpose the square.
+                for (int i = 0; i < LANES; i++) woven[i] = weave(v[i / 2], v[i / 2 + LANES / 2], i % 2);
                 for (int i = 0; i < LANES; i++) v[i] = woven[i];
             }
-            for (int i = 0; i < least(LANES, p.depth - depth); i++) _mm512_store_ps(at(p, depth + i, row), v[i]);
+            for (int i = 0; i < least(LANES, p.depth - depth); i++) VECTOR(store)(at(p, depth + i, row), v[i]);
         }
 }
 

@@ -23,7 +23,9 @@ from raywm.models.precision import processor_flags
 
 FOLDER = Path(__file__).parent
 # No contraction, so that every compiler gives the same bits.
-FLAGS = ("-O3", "-shared", "-fPIC", "-fopenmp", "-ffp-contract=off", "-mavx512bf16", "-mavx512bw", "-mavx512vl")
+FLAGS = ("-O3", "-shared", "-fPIC", "-fopenmp", "-ffp-contract=off")
+AVX512 = ("-mavx512bf16", "-mavx512bw", "-mavx512vl")
+AVX2 = ("-mavx2", "-mfma")
 _SIGNATURES = {  # The arguments that follow the network.
     "weights_bytes": (),
     "tape_bytes": (c_long,),
@@ -47,10 +49,23 @@ class Network(ctypes.Structure):
 
 
 @functools.cache
-def library() -> ctypes.CDLL | None:
-    """None where torch does the work instead. With AMX, its products have the faster instructions."""
+def instructions() -> tuple[str, ...]:
+    """The compiler's flags for this processor, or none if torch has faster instructions than the kernels would use."""
     flags = processor_flags()
-    if os.environ.get("RAYWM_NATIVE") == "0" or "avx512_bf16" not in flags or "amx_bf16" in flags:
+    if "avx512f" in flags:
+        return AVX512 if "avx512_bf16" in flags and "amx_bf16" not in flags else ()
+    return AVX2 if {"avx2", "fma"} <= flags else ()
+
+
+def library_for(parameters: Tensor, bf16: bool) -> ctypes.CDLL | None:
+    """The library, if it can run this network."""
+    return library() if parameters.is_cpu and (instructions() == AVX512 or not bf16) else None
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """None where torch does the work instead."""
+    if os.environ.get("RAYWM_NATIVE") == "0" or not instructions():
         return None
     try:
         loaded = _load()
@@ -73,7 +88,7 @@ def _digest(data: bytes) -> str:
 
 
 def _load() -> ctypes.CDLL:
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS]
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS, *instructions()]
     code = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
     name = f"native-{_digest(code + str(command).encode())}"
     with contextlib.suppress(OSError, RuntimeError):

@@ -49,11 +49,11 @@ INLINE void normalise(Kept k, Matrix output, long rows, Matrix gains, Matrix shi
         for (long row = 0; row < rows; row++) {
             Vector offset = load(k.standard, row, column) - origin;
             sum += offset;
-            squares = _mm512_fmadd_ps(offset, offset, squares);
+            squares = VECTOR(fmadd)(offset, offset, squares);
         }
         Vector offset = sum / ALL(rows), mean = origin + offset;
-        Vector variance = _mm512_max_ps(ALL(0), squares / ALL(rows) - offset * offset);
-        Vector spread = ALL(1) / _mm512_sqrt_ps(variance + ALL(EPSILON));
+        Vector variance = VECTOR(max)(ALL(0), squares / ALL(rows) - offset * offset);
+        Vector spread = ALL(1) / VECTOR(sqrt)(variance + ALL(EPSILON));
         Vector gain = load(gains, 0, column), shift = load(shifts, 0, column);
         store(means, 0, column, mean);
         store(variances, 0, column, variance);
@@ -61,7 +61,7 @@ INLINE void normalise(Kept k, Matrix output, long rows, Matrix gains, Matrix shi
         for (long row = 0; row < rows; row++) {
             Vector standard = (load(k.standard, row, column) - mean) * spread;
             store(k.standard, row, column, standard);
-            store(output, row, column, activate(activation, _mm512_fmadd_ps(standard, gain, shift), &slope));
+            store(output, row, column, activate(activation, VECTOR(fmadd)(standard, gain, shift), &slope));
         }
     }
 }
@@ -72,11 +72,11 @@ INLINE void denormalise(Kept k, Matrix g, Matrix to_sums, long rows, Matrix gain
         Vector gain = load(gains, 0, column), shift = load(shifts, 0, column), to_gain = ALL(0), to_shift = ALL(0), slope;
         for (long row = 0; row < rows; row++) {
             Vector standard = load(k.standard, row, column);
-            activate(activation, _mm512_fmadd_ps(standard, gain, shift), &slope);
+            activate(activation, VECTOR(fmadd)(standard, gain, shift), &slope);
             Vector passed = load(g, row, column) * slope;
             store(g, row, column, passed);
             to_shift += passed;
-            to_gain = _mm512_fmadd_ps(passed, standard, to_gain);
+            to_gain = VECTOR(fmadd)(passed, standard, to_gain);
         }
         store(to_gains, 0, column, to_gain);
         store(to_shifts, 0, column, to_shift);
@@ -84,7 +84,7 @@ INLINE void denormalise(Kept k, Matrix g, Matrix to_sums, long rows, Matrix gain
         Vector scale = gain * load(k.spread, 0, column), by_mean = to_shift / ALL(rows), by_deviation = to_gain / ALL(rows);
         for (long row = 0; row < rows; row++) {
             Vector own = load(g, row, column) - by_mean;
-            store(to_sums, row, column, scale * _mm512_fnmadd_ps(load(k.standard, row, column), by_deviation, own));
+            store(to_sums, row, column, scale * VECTOR(fnmadd)(load(k.standard, row, column), by_deviation, own));
         }
     }
 }
@@ -191,8 +191,8 @@ void unit_weights(const Network *n, long count) {
             Matrix weights = plain(n[e].parameters + l->offset, l->out);
             for (long column = 0; column < l->out; column += LANES) {
                 Vector squares = ALL(0);
-                for (long row = 0; row < l->in; row++) squares = _mm512_fmadd_ps(load(weights, row, column), load(weights, row, column), squares);
-                Vector scale = ALL(1) / _mm512_max_ps(ALL(1e-12f), _mm512_sqrt_ps(squares));
+                for (long row = 0; row < l->in; row++) squares = VECTOR(fmadd)(load(weights, row, column), load(weights, row, column), squares);
+                Vector scale = ALL(1) / VECTOR(max)(ALL(1e-12f), VECTOR(sqrt)(squares));
                 for (long row = 0; row < l->in; row++) store(weights, row, column, load(weights, row, column) * scale);
             }
         }

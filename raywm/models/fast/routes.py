@@ -17,7 +17,7 @@ def route(device: str) -> str:
 
 def kernels_for(widths: Sequence[int], activation: Activation, parameters: Tensor, bf16: bool) -> list[native.Native]:
     """One for each network, or none where the plain form does the work."""
-    library = native.library() if parameters.is_cpu else None
+    library = native.library_for(parameters, bf16)
     if library is None:
         return []
     members = parameters.view(-1, parameters.shape[-1])
