@@ -7,6 +7,7 @@ critic: {kind: categorical, hidden: [128, 128, 128], activation: relu, kwargs: {
 search: {population: 4}
 n_grad: 2
 update_style: scaled
+update_every: 2
 batch_size: 128
 tau: 0.01
 random_steps: 8000

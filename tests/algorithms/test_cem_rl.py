@@ -102,6 +102,13 @@ def test_nothing_is_trained_before_learning_starts():
     assert [algorithm.step().get("critic_updates") for _ in range(3)] == [None, None, 20]
 
 
+@pytest.mark.parametrize(("style", "updates"), [("original", 10), ("td3_like", 20), ("scaled", 20)])
+def test_update_every_thins_out_the_updates_of_each_style(style, updates):
+    algorithm = build("cem-rl", "Counter", learning_starts=20, n_grad=2, update_style=style, update_every=2)
+    assert algorithm.step()["env_steps"] == 20
+    assert algorithm.step()["critic_updates"] == updates
+
+
 def test_steps_that_are_not_finite_never_reach_the_replay():
     algorithm = build("cem-rl", "Ledge", {"poison": 2}, random_steps=100)
     assert algorithm.step()["dropped_steps"] == 4

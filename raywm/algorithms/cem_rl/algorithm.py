@@ -84,9 +84,14 @@ class CEMRL(OffPolicy):
                 losses = torch.cat(self._train_interleaved(members))
         return require_finite({"critic_loss": float(losses.mean()), "critic_updates": len(losses)})
 
+    @property
+    def _steps_to_learn(self) -> int:
+        """The S from which each update style counts its updates."""
+        return max(1, self.latest_steps // self.settings.update_every)
+
     def _train_interleaved(self, members: np.ndarray) -> list[Tensor]:
         settings = self.settings
-        updates = self.latest_steps
+        updates = self._steps_to_learn
         if settings.update_style == "scaled" and not self.lone_actor:
             updates = max(POLICY_DELAY, POLICY_DELAY * updates // settings.n_grad)
         losses = []
@@ -107,12 +112,12 @@ class CEMRL(OffPolicy):
             activation=settings.policy.activation,
             critic=self.td3.critic_recipe,
             observations=np.ascontiguousarray(self.layout.split(self.replay.filled).observations),
-            updates=self.latest_steps,
+            updates=self._steps_to_learn,
             batch_size=settings.batch_size,
             lr=settings.actor_lr,
         )
         actor_seeds = [self.batch_seed(index, ACTOR_PHASE) for index in range(len(members))]
-        critic_updates = max(1, self.latest_steps // len(members))
+        critic_updates = max(1, self._steps_to_learn // len(members))
         losses = []
 
         def snapshots() -> Iterator[Tree]:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.off_policy.settings import ActorSettings, BatchSize, Count, CriticSettings, total_memory
+from raywm.algorithms.off_policy.settings import ActorSettings, BatchSize, Count, CriticSettings, Updates, total_memory
 from raywm.algorithms.td3.settings import DRAWN, DeterministicExperiment
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
@@ -46,6 +46,8 @@ class CEMRLExperiment(DeterministicExperiment):
     """Members that take gradient steps in a generation. 0 is plain CEM."""
     update_style: Literal["original", "td3_like", "scaled"] = "original"
     """For each member, after S steps: S/n_grad critic then S actor updates; S TD3 updates; or 2S/n_grad of those."""
+    update_every: Updates = 1
+    """S is the previous generation's real steps over this. More than 1 saves time where the environment is cheap."""
     plain_td3: bool = False
     """Train one actor by TD3, an episode an iteration, with no population. It needs `action_noise`."""
     learning_starts: Count = 10_000
