@@ -2,7 +2,7 @@
 
 import statistics
 
-from scripts.measured import median, read, score, time_taken
+from scripts.measured import column, median, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by record.
     "scores-walker2d-es": "The simulator, with a cheaper integrator",
@@ -12,10 +12,6 @@ TRAINED_ON = {  # The scores that the README shows, by record.
     "scores-takecover-dream": "M's dream",
     "catch": "The game, with three keys; 5 is perfect",
 }
-
-
-def _column(name: str, heading: str) -> list:
-    return [row[heading] for row in read(name)["table"]]
 
 
 def robots() -> str:
@@ -32,7 +28,7 @@ def robots() -> str:
 
 def speed() -> str:
     name = "es_speed-halfcheetah"
-    ratios = dict(zip(_column(name, "Set-up"), _column(name, "First row over this, median"), strict=True))
+    ratios = dict(zip(column(name, "Set-up"), column(name, "First row over this, median"), strict=True))
     return (
         f"**Speed.** ES trains HalfCheetah at {ratios['Bare physics, 2 processes']:.0%} of the bare physics' rate, "
         f"and {ratios['EvoTorch `VecGymNE`, 2 actors']:.1f} times EvoTorch's."
@@ -40,8 +36,8 @@ def speed() -> str:
 
 
 def three_keys() -> str:
-    ours = _column("three_keys-es", "Median reaches it")
-    theirs = _column("three_keys-ppo", "Median reaches it")
+    ours = column("three_keys-es", "Median reaches it")
+    theirs = column("three_keys-ppo", "Median reaches it")
     return (
         f"**Three keys.** With no other setting, ES passes the usual threshold on {ours.count('yes')} of {len(ours)} "
         f"Gymnasium tasks in three minutes of one core, and default PPO on {theirs.count('yes')}."

@@ -7,7 +7,7 @@ The README asks for its results with `<!-- headlines -->`.
 import re
 from pathlib import Path
 
-from scripts import headlines, measured
+from scripts import headlines, listing, measured
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
@@ -54,4 +54,4 @@ def filled(page: Path) -> str:
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(filled(page))
-    measured.write_listing()
+    listing.write()

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import records
-from scripts import api_reference, measured, results_page
+from scripts import api_reference, listing, results_page
 
 
 def test_the_python_reference_follows_the_docstrings():
@@ -16,7 +16,7 @@ def test_the_figures_agree_with_the_records(page):
 
 
 def test_the_list_of_experiments_agrees_with_the_records():
-    assert measured.MEASURED.read_text() == measured.listing()
+    assert listing.MEASURED.read_text() == listing.text()
 
 
 def test_each_record_stands_once_on_the_results_page():
