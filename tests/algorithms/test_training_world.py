@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+import raywm
 from raywm.algorithms.registry import parse_experiment
 from raywm.errors import InputError
 from raywm.models.inference import LocalModels
-from tests.helpers import column, toy
+from tests.helpers import column, last, toy
 
 HOPPER = {"id": "Hopper-v5", "max_steps": 30}
 
@@ -47,6 +48,14 @@ def test_the_cut_grows_at_each_generation_up_to_the_whole_episode(launch):
     search = {"method": "ars", "population": 4}
     run = launch(toy(env=env, search=search, train_steps=5, train_steps_growth=3, stop={"iterations": 4}))
     assert column(run, "episode_length").tolist() == [5, 8, 11, 12]
+
+
+def test_a_resumed_run_goes_on_from_the_cut_that_it_had_reached(launch):
+    env = {"id": "Pendulum-v1", "max_steps": 20}
+    experiment = toy(env=env, train_steps=5, train_steps_growth=3, stop={"iterations": 4})
+    resumed = raywm.resume(launch(experiment, {"stop.iterations": 2}).path, {"stop.iterations": 4})
+    assert column(resumed, "episode_length").tolist() == [5, 8, 11, 14]
+    assert last(resumed) == last(launch(experiment))
 
 
 def test_growth_is_refused_without_a_cut():
