@@ -1,6 +1,8 @@
 """Whole-command time and test score of an experiment, for each of several seeds.
 
 python -m benchmarks.scores swimmer-es [key=value ...] [--seeds 0 1 2] [--episodes 20] [--which best] [--out FOLDER]
+
+A run that is in the folder already is resumed, and its earlier training counts toward the time.
 """
 
 import argparse
@@ -23,13 +25,21 @@ def ask(*arguments: object) -> dict:
     return json.loads(subprocess.check_output([*RAYWM, *map(str, arguments), "--json"]))
 
 
-def measure(given: argparse.Namespace, seed: int, folder: Path) -> dict:
-    command = [*RAYWM, "launch", given.experiment, *given.overrides, f"seed={seed}", "--out", str(folder)]
-    began = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    run = {"seed": seed, "command_seconds": time.perf_counter() - began}
+def progress(folder: Path) -> dict:
     (trial,) = ask("status", folder)["trials"]
-    run |= {"seconds": trial["seconds"], "env_steps": trial["env_steps"]}
+    return {"seconds": trial["seconds"], "env_steps": trial["env_steps"]}
+
+
+def measure(given: argparse.Namespace, seed: int, folder: Path) -> dict:
+    if folder.exists():
+        earlier_seconds = progress(folder)["seconds"]
+        command = ["resume", str(folder), *given.overrides]
+    else:
+        earlier_seconds = 0
+        command = ["launch", given.experiment, *given.overrides, f"seed={seed}", "--out", str(folder)]
+    began = time.perf_counter()
+    subprocess.run([*RAYWM, *command], check=True, stdout=subprocess.DEVNULL)
+    run = {"seed": seed, "command_seconds": earlier_seconds + time.perf_counter() - began, **progress(folder)}
     result = ask("eval", folder, "--episodes", given.episodes, "--which", given.which)
     run |= {key: value for key, value in result.items() if isinstance(value, float)}
     print(given.experiment, {key: round(value, 2) for key, value in run.items()}, flush=True)
