@@ -8,6 +8,7 @@ TRAINED_ON = {  # The scores that the README shows, by record.
     "scores-walker2d-es": "The simulator, with a cheaper integrator",
     "scores-ant-es": "The simulator, with a cheaper integrator",
     "scores-humanoid-sac": "The simulator",
+    "scores-halfcheetah-cem-rl": "The simulator",
     "scores-hopper-mppve": "The simulator, and its learned model",
     "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "M's dream",
