@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.growth import build, peak_mb
+from benchmarks.records import record_table
 from raywm.rollouts.pool import one_thread
 from raywm.runs.checkpoints import Checkpoints
 
@@ -36,10 +37,13 @@ def main() -> None:
         algorithm.act_and_learn(3)
         Checkpoints(Path(scratch, "checkpoints")).write(1, algorithm.state())
     buffers = sum(each.nbytes for each in (real.transitions.filled, real.windows.filled, imagined._rows)) / 2**20
-    print(
-        f"Buffers {buffers:,.0f} MB. Peak after the warm-up {empty:,.0f} MB, and once they are full {filled:,.0f} MB."
-    )
-    print(f"Peak after an iteration and a checkpoint {peak_mb():,.0f} MB: {peak_mb() - buffers:,.0f} MB above them.")
+    megabytes = {
+        "Peak after the warm-up": empty,
+        "The full buffers": buffers,
+        "Peak once they are full": filled,
+        "Peak after an iteration and a checkpoint": peak_mb(),
+    }
+    record_table("mppve_memory", [{"Memory": name, "MB": round(size)} for name, size in megabytes.items()])
 
 
 if __name__ == "__main__":
