@@ -3,6 +3,7 @@
 python -m benchmarks.scores swimmer-es [key=value ...] [--seeds 0 1 2] [--episodes 20] [--which best] [--out FOLDER]
 
 A run that is in the folder already is resumed, and its earlier training counts toward the time.
+A search is scored by its winner, and its steps are those of all its trials.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from benchmarks.records import write_record
 from raywm.experiments.shipped import shipped
+from raywm.runs.loading import load_plan
 
 RAYWM = [sys.executable, "-m", "raywm"]
 PLACEMENT = ("workers=", "resources.")  # Overrides that say where an experiment runs, and not what it does.
@@ -26,8 +28,14 @@ def ask(*arguments: object) -> dict:
 
 
 def progress(folder: Path) -> dict:
-    (trial,) = ask("status", folder)["trials"]
-    return {"seconds": trial["seconds"], "env_steps": trial["env_steps"]}
+    trials = ask("status", folder)["trials"]
+    return {key: sum(trial[key] for trial in trials) for key in ("seconds", "env_steps")}
+
+
+def seeding(given: argparse.Namespace, seed: int) -> str:
+    """An experiment that averages several seeds keeps their number, and shares none with another measurement."""
+    count = len(load_plan(given.experiment, given.overrides).seeds)
+    return f"seeds={list(range(seed * count, (seed + 1) * count))}" if count > 1 else f"seed={seed}"
 
 
 def measure(given: argparse.Namespace, seed: int, folder: Path) -> dict:
@@ -36,7 +44,7 @@ def measure(given: argparse.Namespace, seed: int, folder: Path) -> dict:
         command = ["resume", str(folder), *given.overrides]
     else:
         earlier_seconds = 0
-        command = ["launch", given.experiment, *given.overrides, f"seed={seed}", "--out", str(folder)]
+        command = ["launch", given.experiment, *given.overrides, seeding(given, seed), "--out", str(folder)]
     began = time.perf_counter()
     subprocess.run([*RAYWM, *command], check=True, stdout=subprocess.DEVNULL)
     run = {"seed": seed, "command_seconds": earlier_seconds + time.perf_counter() - began, **progress(folder)}
