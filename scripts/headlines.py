@@ -2,14 +2,14 @@
 
 import statistics
 
-from scripts.measured import column, median, read, score, time_taken
+from scripts.measured import column, median, pooled, read, score, time_taken
 
-TRAINED_ON = {  # The scores that the README shows, by record.
+TRAINED_ON = {  # The scores that the README shows, by the records that hold their seeds.
     "scores-walker2d-es": "The simulator, with a cheaper integrator",
     "scores-ant-es": "The simulator, with a cheaper integrator",
     "scores-humanoid-sac": "The simulator",
     "scores-halfcheetah-cem-rl": "The simulator",
-    "scores-hopper-mppve": "The simulator, and its learned model",
+    "scores-hopper-mppve hopper-mppve-without-bf16": "The simulator, and its learned model",
     "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "M's dream",
     "catch": "The game, with three keys; 5 is perfect",
@@ -47,18 +47,18 @@ def three_keys() -> str:
 
 
 def score_rows() -> list[dict]:
-    records = {name: read(name) for name in TRAINED_ON}
+    records = {names: pooled(names.split()) for names in TRAINED_ON}
     return [
         {
             "Experiment": f"`{record['experiment']}`",
             "Test return": score(median(record, "mean")),
             "Policy": f"`{record['which']}`",
-            "Trained on": TRAINED_ON[name],
+            "Trained on": TRAINED_ON[names],
             "Real steps": round(median(record, "env_steps")),
             "Whole command": time_taken(record),
             "Seeds": len(record["runs"]),
         }
-        for name, record in records.items()
+        for names, record in records.items()
     ]
 
 

@@ -12,6 +12,12 @@ def read(name: str) -> dict:
     return json.loads((FOLDER / f"{name}.json").read_text())
 
 
+def pooled(names: list[str]) -> dict:
+    """One experiment's record, from several that each hold some of its seeds."""
+    records = [read(name) for name in names]
+    return records[0] | {"runs": [run for record in records for run in record["runs"]]}
+
+
 def column(name: str, heading: str) -> list:
     return [row[heading] for row in read(name)["table"]]
 
