@@ -38,8 +38,9 @@ def _source(name: str) -> str:
 
 def _block(names: list[str]) -> str:
     rows = [row for name in names for row in measured.read(name).get("table") or measured.seed_rows(name)]
-    bullet = "- " if names[1:] else ""
-    return markdown(rows) + "\n" + "".join(bullet + _source(name) for name in names)
+    sources = list(dict.fromkeys(map(_source, names)))  # One command can write several records.
+    bullet = "- " if sources[1:] else ""
+    return markdown(rows) + "\n" + "".join(bullet + source for source in sources)
 
 
 def _headlines() -> str:
