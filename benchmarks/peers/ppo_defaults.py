@@ -5,28 +5,18 @@ import math
 import time
 
 import gymnasium as gym
-import numpy as np
 import torch
 from stable_baselines3 import PPO
 
+from benchmarks.peers.referee import play
 from raywm import seeds
 
 STEPS_BETWEEN_VALIDATIONS = 10_240
 
 
 def mean_return(policy, task: str, starts: list[int]) -> float:
-    """Episodes go in step, so that a forward pass is paid once for all of them."""
     envs = [gym.make(task) for _ in starts]
-    live = {env: env.reset(seed=start)[0] for env, start in zip(envs, starts, strict=True)}
-    total = 0.0
-    while live:
-        actions, _ = policy.predict(np.array(list(live.values())), deterministic=True)
-        for env, action in zip(list(live), actions, strict=True):
-            live[env], reward, terminated, truncated, _ = env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                del live[env]
-    return total / len(starts)
+    return play(envs, starts, lambda observations: policy.predict(observations, deterministic=True)[0])
 
 
 def train(task: str, seed: int, limit: float, threshold: float, validations: int, tests: int) -> tuple:

@@ -19,9 +19,12 @@ Act = Callable[[np.ndarray], np.ndarray]  # [B, observations] to [B, actions]
 def play(envs: list[gym.Env], starts: list[int], act: Act) -> float:
     """The mean return. Episodes go in step, so that a slow forward pass is paid once for all of them."""
     live = {env: env.reset(seed=start)[0] for env, start in zip(envs, starts, strict=True)}
-    total, space = 0.0, envs[0].action_space
+    space = envs[0].action_space
+    total = 0.0
     while live:
-        actions = np.clip(act(np.array(list(live.values()))), space.low, space.high)
+        actions = act(np.array(list(live.values())))
+        if isinstance(space, gym.spaces.Box):
+            actions = np.clip(actions, space.low, space.high)
         for env, action in zip(list(live), actions, strict=True):
             live[env], reward, terminated, truncated, _ = env.step(action)
             total += float(reward)
