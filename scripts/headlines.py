@@ -4,12 +4,12 @@ import statistics
 
 from scripts.measured import column, median, pooled, read, score, time_taken
 
-TRAINED_ON = {  # The scores that the README shows, by the records that hold their seeds.
+TRAINED_ON = {  # The scores that the README shows, by their records.
     "scores-walker2d-es": "The simulator, with a cheaper integrator",
     "scores-ant-es": "The simulator, with a cheaper integrator",
     "scores-humanoid-sac": "The simulator",
     "scores-halfcheetah-cem-rl": "The simulator",
-    "scores-hopper-mppve hopper-mppve-without-bf16": "The simulator, and its learned model",
+    "scores-hopper-mppve": "The simulator, and its learned model",
     "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "M's dream",
     "catch": "The game, with three keys; 5 is perfect",
@@ -47,18 +47,18 @@ def three_keys() -> str:
 
 
 def score_rows() -> list[dict]:
-    records = {names: pooled(names.split()) for names in TRAINED_ON}
+    records = {name: pooled(name) for name in TRAINED_ON}
     return [
         {
             "Experiment": f"`{record['experiment']}`",
             "Test return": score(median(record, "mean")),
             "Policy": f"`{record['which']}`",
-            "Trained on": TRAINED_ON[names],
+            "Trained on": TRAINED_ON[name],
             "Real steps": round(median(record, "env_steps")),
             "Whole command": time_taken(record),
             "Seeds": len(record["runs"]),
         }
-        for names, record in records.items()
+        for name, record in records.items()
     ]
 
 
