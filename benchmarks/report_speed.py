@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 import raywm
 from benchmarks.records import record_table
+from raywm.runs.metrics import write_table
 
 # A child inherits its parent's peak memory at a fork, so a small process stands between.
 MEASURE = "import os, subprocess, sys; _, status, use = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)\n"
@@ -28,12 +28,12 @@ def long_run(folder: Path, method: str, seed: int, rows: int) -> None:
     experiment = {"algorithm": "es", "env": {"id": "Pendulum-v1"}, "stop": {"iterations": 1}, "workers": 0}
     small = {"search": {"method": method, "population": 4}, "eval": {"episodes": 1}, "seed": seed}
     trial = raywm.launch(experiment | small, out=folder).trial()
-    short, rng = pq.read_table(path := trial.path / "metrics.parquet"), np.random.default_rng([seed, len(method)])
-    columns = {name: rng.random(rows) for name in short.column_names}
+    rng = np.random.default_rng([seed, len(method)])
+    columns = {name: rng.random(rows) for name in trial.metrics.column_names}
     columns |= {"iteration": np.arange(1, rows + 1), "env_steps": rng.integers(500, 1500, rows).cumsum()}
     columns["seconds"] = (columns["seconds_rollouts"] + columns["seconds_eval"]).cumsum()
     columns["eval_return"] = rng.normal(0, 20, rows) + rng.normal(0.005, 1, rows).cumsum()
-    pq.write_table(pa.table(columns).replace_schema_metadata(short.schema.metadata), path, compression="zstd")
+    write_table(trial.path, pa.table(columns))
     trial.update_status(
         **{key: columns[key][-1].item() for key in ("iteration", "env_steps", "seconds", "eval_return")}
     )

@@ -56,6 +56,13 @@ def _read_table(path: Path) -> pa.Table:
     return table
 
 
+def write_table(folder: Path, table: pa.Table) -> None:
+    footer = {"raywm.format": str(stored.FORMATS["metrics"]), "raywm.sha256": _digest(table)}
+    sink = pa.BufferOutputStream()
+    pq.write_table(table.replace_schema_metadata(footer), sink, compression="zstd", write_page_checksum=True)
+    stored.write_atomic(folder / TABLE, memoryview(sink.getvalue()))
+
+
 def _read_journal(folder: Path, offset: int = 0) -> list[bytes]:
     try:
         with (folder / JOURNAL).open("rb") as file:
@@ -158,10 +165,7 @@ class MetricsLog:
         if last is not None:
             table = _between(table, -1, last)
         if len(table):
-            footer = {"raywm.format": str(stored.FORMATS["metrics"]), "raywm.sha256": _digest(table)}
-            sink = pa.BufferOutputStream()
-            pq.write_table(table.replace_schema_metadata(footer), sink, compression="zstd", write_page_checksum=True)
-            stored.write_atomic(self._folder / TABLE, memoryview(sink.getvalue()))
+            write_table(self._folder, table)
         else:
             (self._folder / TABLE).unlink(missing_ok=True)
         self._journal.truncate(0)
