@@ -2,7 +2,7 @@
 
 import statistics
 
-from scripts.measured import column, median, pooled, read, score, time_taken
+from scripts.measured import column, duration, median, pooled, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
     "scores-walker2d-es": "The simulator, with a cheaper integrator",
@@ -14,6 +14,7 @@ TRAINED_ON = {  # The scores that the README shows, by their records.
     "scores-takecover-dream": "M's dream",
     "catch": "The game, with three keys; 5 is perfect",
 }
+RACES = {"Swimmer": "swimmer-es", "HalfCheetah": "halfcheetah-es", "Hopper": "hopper-es"}
 
 
 def robots() -> str:
@@ -25,6 +26,22 @@ def robots() -> str:
         f"**Robots.** A quadruped learns to hold 1 m/s for 20 s, under varied mass and friction, in {min(ours)} to "
         f"{max(ours)} s on two cores. In the median of {len(ours)} seeds, that is at least {sooner} times sooner than "
         "Stable-Baselines3's PPO. A hexapod and the pony above learn it with the same settings."
+    )
+
+
+def race() -> str:
+    records = {task: read(f"time_to_score-{experiment}") for task, experiment in RACES.items()}
+    times = []
+    for task, record in records.items():
+        seconds = statistics.median(run["seconds"] for run in record["runs"] if run["contestant"] == "raywm")
+        times.append(f"{score(record['score'])} on {task} in {duration(seconds)}")
+    peers = [(run, record) for record in records.values() for run in record["runs"] if run["contestant"] != "raywm"]
+    reached = sum(run["reached"] for run, _ in peers)
+    closest = max(run["best_score"] / record["score"] for run, record in peers)
+    return (
+        f"**Time to a score.** On two cores, ES validates at {', '.join(times[:-1])} and {times[-1]}. Given ten times "
+        f"as long, {reached} of {len(peers)} runs of EvoTorch, sb3-contrib and RLlib got there with their makers' "
+        f"settings, and the closest reached {closest:.1%} of the score."
     )
 
 
@@ -63,4 +80,4 @@ def score_rows() -> list[dict]:
 
 
 def sentences() -> list[str]:
-    return [robots(), speed(), three_keys()]
+    return [robots(), race(), speed(), three_keys()]
