@@ -111,9 +111,10 @@ class Sizing:
 
     parameters: int  # of the policy
     jobs: int  # the most that run at once, and so the most workers of any use
-    episodes: int  # played in an iteration
+    episodes: int  # played in an iteration, or 0 if iterations do different things
     memory: int  # bytes of the largest buffers
     notes: tuple[str, ...] = ()  # What was decided for the user, which `check` and `launch` say.
+    steps: int | None = None  # Real steps in an iteration, where the settings fix them and the episodes do not.
 
 
 class Experiment(Settings):

@@ -59,7 +59,7 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def _duration(plan: Plan, sizing: Sizing, steps_per_core_second: float, episode_steps: float) -> float | None:
-    """Seconds until every trial has reached its first limit, or None if only a score stops them."""
+    """Seconds until every trial has reached its first limit, or None if no limit can be turned into a time."""
     settings = plan.first
     stop = settings.stop
     workers_a_trial = min(sizing.jobs, cores() if settings.workers == "auto" else settings.workers)
@@ -68,8 +68,9 @@ def _duration(plan: Plan, sizing: Sizing, steps_per_core_second: float, episode_
     limits = []
     if stop.env_steps:
         limits.append(stop.env_steps / steps_per_second)
-    if stop.iterations:
-        limits.append(stop.iterations * sizing.episodes * episode_steps / steps_per_second)
+    iteration_steps = sizing.steps or sizing.episodes * episode_steps
+    if stop.iterations and iteration_steps:
+        limits.append(stop.iterations * iteration_steps / steps_per_second)
     if stop.minutes:
         limits.append(stop.minutes * 60 * math.ceil(plan.trials / workers))
     return min(limits, default=None)

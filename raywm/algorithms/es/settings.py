@@ -1,5 +1,6 @@
 """Settings of `algorithm: es`, and the part of them that other evolving algorithms share."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -248,7 +249,11 @@ class ESExperiment(Evolving):
         fitness = self.training_fitness(described)
         if fitness:
             fitness.load()
-        return self.size_search(self.arena(described), self.block)
+        sizing = self.size_search(self.arena(described), self.block)
+        if self.train_steps is None or self.train_steps_growth:
+            return sizing
+        episode_steps = min(self.train_steps, described.world.max_steps or self.train_steps)
+        return replace(sizing, steps=sizing.episodes * episode_steps)
 
     def check_inputs(self, described: EnvDescription) -> None:
         self.check_init(self.arena(described).network)

@@ -156,7 +156,7 @@ class MPPVEExperiment(SoftExperiment):
         layout = self.layout(described)
         parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
         jobs = 2 if self.model_free else max(2, math.ceil(self.rollouts.starts / BLOCK))
-        return Sizing(parameters, jobs, episodes=1, memory=total_memory(self._memory(layout)))
+        return Sizing(parameters, jobs, episodes=1, memory=total_memory(self._memory(layout)), steps=self.refit_every)
 
     def _memory(self, layout: Windows) -> dict[str, int]:
         """Bytes, by the setting that sizes them."""

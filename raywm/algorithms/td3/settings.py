@@ -29,4 +29,5 @@ class TD3Experiment(DeterministicExperiment, BaselineExperiment):
         self.check_spaces(described)
         layout = self.layout(described)
         parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
-        return Sizing(parameters, jobs=2, episodes=1, memory=self.memory(layout, layout.actions))
+        memory = self.memory(layout, layout.actions)
+        return Sizing(parameters, jobs=2, episodes=1, memory=memory, steps=self.iteration_steps)

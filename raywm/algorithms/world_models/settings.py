@@ -286,7 +286,8 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         assert described.world.frames
         source = frames_note(described.world.frames, described.observation_space)
         notes = (source, self._usual_search_note(), symptoms.of_random_play(described.world), self._too_short())
-        return replace(sizing, memory=sizing.memory + memory, notes=(*sizing.notes, *filter(None, notes)))
+        # An iteration may collect, fit or dream, so the number of iterations says nothing of the real episodes.
+        return replace(sizing, episodes=0, memory=sizing.memory + memory, notes=(*sizing.notes, *filter(None, notes)))
 
     def _model_memory(self, described: EnvDescription) -> int:
         """The bytes that V and M take in training. Too many are refused under the setting that takes the most."""
