@@ -16,6 +16,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks.mppve_speed import descend, flatten, modules, seconds, sequential, soft_update
+from benchmarks.records import record_table
 from raywm.algorithms.base import Host
 from raywm.models.precision import resolve_precision
 from raywm.rollouts.pool import LocalPool, one_thread
@@ -118,9 +119,12 @@ def main():
             rates["Stable-Baselines3 TD3, one core"] = rate_of_sb3(5 * episode)
     if workers:
         rates[f"tuned, {workers} workers"] = rate_on_ray("auto", episode, workers)
-    print("| Form | Steps a second | Against plain |\n|---|---|---|")
-    for name, value in rates.items():
-        print(f"| {name} | {value:.0f} | {value / rates['plain fp32, one core']:.1f} |")
+    plain = rates["plain fp32, one core"]
+    table = [
+        {"Form": name, "Steps a second": round(value), "Against plain": round(value / plain, 1)}
+        for name, value in rates.items()
+    ]
+    record_table("cem_rl_speed", table)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.mppve_speed import descend, modules, seconds
+from benchmarks.records import record_table
 from raywm.models.critic import CriticBatch, CriticSpec
 from raywm.models.twin_critic import TwinCritic
 
@@ -59,9 +60,15 @@ def main() -> None:
     first = {name: seconds(form, clock=time.perf_counter) for name, form in forms.items()}
     # In turns, as the machine's speed drifts.
     rounds = [{name: seconds(form, 100, time.perf_counter) for name, form in forms.items()} for _ in range(9)]
-    for name in forms:
-        median = statistics.median(times[name] for times in rounds)
-        print(f"{name:14} {1e3 * median:5.2f} ms an update, after {first[name]:.1f} s for the first")
+    table = [
+        {
+            "Form": name,
+            "An update, ms": round(1e3 * statistics.median(times[name] for times in rounds), 2),
+            "The first update, s": round(first[name], 1),
+        }
+        for name in forms
+    ]
+    record_table("compiled_critics", table)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.records import record_table
 from raywm.algorithms.base import Host
 from raywm.data.store import Store
 from raywm.models.precision import resolve_precision
@@ -234,11 +235,18 @@ def main():
         if resolve_precision("auto") == "bf16":
             rows["tuned bf16"] = tuned(warmed_up("bf16", folder), steps)
         rows = {"plain fp32": plain(exact, steps), **rows}
-    print("| Form | Updates, ms | Fit, ms | Rollouts, ms | Whole step, ms | Speed-up |\n|---|---|---|---|---|---|")
-    rows = {name: 1000 * np.array(row) / [1, *[exact.settings.refit_every] * 2] for name, row in rows.items()}
-    for name, row in rows.items():
-        cells = " | ".join(f"{value:.1f}" for value in (*row, row.sum(), rows["plain fp32"].sum() / row.sum()))
-        print(f"| {name} | {cells} |")
+    steps_served = [1, exact.settings.refit_every, exact.settings.refit_every]
+    milliseconds = {name: 1000 * np.array(row) / steps_served for name, row in rows.items()}
+    table = [
+        {
+            "Form": name,
+            **dict(zip(("Updates, ms", "Fit, ms", "Rollouts, ms"), parts.round(1).tolist(), strict=True)),
+            "Whole step, ms": round(parts.sum(), 1),
+            "Speed-up": round(milliseconds["plain fp32"].sum() / parts.sum(), 1),
+        }
+        for name, parts in milliseconds.items()
+    ]
+    record_table("mppve_speed", table)
 
 
 if __name__ == "__main__":
