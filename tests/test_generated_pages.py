@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import records
+from raywm.experiments.shipped import measured, shipped
 from scripts import api_reference, listing, results_page
 
 
@@ -17,6 +18,10 @@ def test_the_figures_agree_with_the_records(page):
 
 def test_the_list_of_experiments_agrees_with_the_records():
     assert listing.MEASURED.read_text() == listing.text()
+
+
+def test_each_shipped_experiment_has_a_result_or_an_estimate():
+    assert [name for name, summary in shipped().items() if name not in measured() and "Estimate:" not in summary] == []
 
 
 def test_each_record_stands_once_on_the_results_page():
