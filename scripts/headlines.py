@@ -10,7 +10,7 @@ TRAINED_ON = {  # The scores that the README shows, by their records.
     "scores-humanoid-sac": "The simulator",
     "scores-halfcheetah-cem-rl": "The simulator",
     "scores-hopper-mppve": "The simulator, and its learned model",
-    "scores-carracing-world-models": "A hand-written NumPy stand-in for the game",
+    "scores-carracing-world-models": "raywm's own NumPy stand-in for the game",
     "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "M's dream",
     "catch": "The game, with three keys; 5 is perfect",
