@@ -18,7 +18,7 @@ from benchmarks.records import write_record
 
 SUCCESS = 0.95
 TEST_EPISODES = 100
-PEERS_ALLOWANCE = 6  # Times raywm's median.
+PEERS_ALLOWANCE = 10  # Times raywm's median.
 
 
 def timed_launch(experiment: str, folder: Path, *overrides: str) -> tuple[raywm.Run, float]:
