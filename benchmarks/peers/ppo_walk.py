@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 import raywm
 
 ENVS = 16
-STEPS_BETWEEN_VALIDATIONS = 65_536
+STEPS_BETWEEN_VALIDATIONS = 16_384  # Its time is rounded up to the next validation, so they must be close together.
 
 
 def share_of_successes(model: PPO, envs: list) -> float:
