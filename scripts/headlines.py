@@ -25,7 +25,7 @@ def robots() -> str:
     sooner = int(statistics.median(theirs) / statistics.median(ours))
     return (
         f"**Robots.** A quadruped learns to hold 1 m/s for 20 s, under varied mass and friction, in {min(ours)} to "
-        f"{max(ours)} s on two cores. In the median of {len(ours)} seeds, that is at least {sooner} times sooner than "
+        f"{max(ours)} s on two cores. In the median of {len(ours)} seeds, that is {sooner} times sooner than "
         "Stable-Baselines3's PPO. A hexapod and the pony above learn it with the same settings."
     )
 
