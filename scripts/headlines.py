@@ -41,8 +41,8 @@ def race() -> str:
     closest = max(run["best_score"] / record["score"] for run, record in peers)
     return (
         f"**Time to a score.** On two cores, ES validates at {', '.join(times[:-1])} and {times[-1]}. Given ten times "
-        f"as long, {reached} of {len(peers)} runs of EvoTorch, sb3-contrib and RLlib got there with their makers' "
-        f"settings, and the closest reached {closest:.1%} of the score."
+        f"as long, {reached} of {len(peers)} runs of EvoTorch, Stable-Baselines3, sb3-contrib and RLlib got there "
+        f"with their makers' settings, and the closest reached {closest:.1%} of the score."
     )
 
 
