@@ -31,19 +31,25 @@ def robots() -> str:
 
 
 def race() -> str:
-    records = {task: read(f"time_to_score-{experiment}") for task, experiment in RACES.items()}
     times = []
-    for task, record in records.items():
-        seconds = statistics.median(run["seconds"] for run in record["runs"] if run["contestant"] == "raywm")
-        times.append(f"{score(record['score'])} on {task} in {duration(seconds)}")
-    peers = [(run, record) for record in records.values() for run in record["runs"] if run["contestant"] != "raywm"]
-    reached = sum(run["reached"] for run, _ in peers)
-    closest = max(run["best_score"] / record["score"] for run, record in peers)
-    return (
+    finishes = []
+    peer_runs = 0
+    for task, experiment in RACES.items():
+        record = read(f"time_to_score-{experiment}")
+        ours = statistics.median(run["seconds"] for run in record["runs"] if run["contestant"] == "raywm")
+        times.append(f"{score(record['score'])} on {task} in {duration(ours)}")
+        peers = [run for run in record["runs"] if run["contestant"] != "raywm"]
+        peer_runs += len(peers)
+        finishes += [(run["seconds"] / ours, run["contestant"], task) for run in peers if run["reached"]]
+    sentence = (
         f"**Time to a score.** On two cores, ES validates at {', '.join(times[:-1])} and {times[-1]}. Given ten times "
-        f"as long, {reached} of {len(peers)} runs of EvoTorch, Stable-Baselines3, sb3-contrib and RLlib got there "
-        f"with their makers' settings, and the closest reached {closest:.1%} of the score."
+        f"as long, {len(finishes)} of {peer_runs} runs of EvoTorch, Stable-Baselines3, sb3-contrib and RLlib got there "
+        "with their makers' settings."
     )
+    if finishes:
+        ratio, peer, task = min(finishes)
+        sentence += f" The closest, {peer} on {task}, took {ratio:.1f} times as long as raywm."
+    return sentence
 
 
 def speed() -> str:
