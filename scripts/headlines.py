@@ -2,6 +2,7 @@
 
 import statistics
 
+from benchmarks.time_to_score import median_run
 from scripts.measured import column, duration, median, pooled, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
@@ -36,7 +37,7 @@ def race() -> str:
     peer_runs = 0
     for task, experiment in RACES.items():
         record = read(f"time_to_score-{experiment}")
-        ours = statistics.median(run["seconds"] for run in record["runs"] if run["contestant"] == "raywm")
+        ours = median_run([run for run in record["runs"] if run["contestant"] == "raywm"])["seconds"]
         times.append(f"{score(record['score'])} on {task} in {duration(ours)}")
         peers = [run for run in record["runs"] if run["contestant"] != "raywm"]
         peer_runs += len(peers)
