@@ -18,17 +18,17 @@ import numpy as np
 import ray
 
 from benchmarks.records import record_table
-from raywm.actors.placement import Layout
-from raywm.actors.pool import RayPool, _Worker
-from raywm.actors.worker import Reply
 from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment
 from raywm.data.store import Store
+from raywm.distributed.actors.placement import Layout
+from raywm.distributed.actors.pool import RayPool, _Worker
+from raywm.distributed.actors.worker import Reply
+from raywm.distributed.tuning import runtime
 from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.rollouts.scoring import Scores, score
 from raywm.search.population import NoiseSum
-from raywm.tuning import runtime
 from raywm.user_code import Code
 
 CORES, GENERATIONS, EPISODE_STEPS = 1000, 3, 1000

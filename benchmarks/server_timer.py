@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import ray
 
-from raywm.actors.model_server import RemoteServer
-from raywm.actors.pool import Stored
-from raywm.actors.served import ServedModels
+from raywm.distributed.actors.model_server import RemoteServer
+from raywm.distributed.actors.pool import Stored
+from raywm.distributed.actors.served import ServedModels
 from raywm.models.inference import LocalModels, ModelRef, version_of
 from raywm.models.world_model import Sizes, WorldModel
 

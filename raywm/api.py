@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from raywm.algorithms.experiment import Sizing
+from raywm.distributed.tuning import on_ray
 from raywm.errors import InputError, RunError
 from raywm.experiments.plan import Overrides, Plan, Source
 from raywm.notebook import NotebookDisplay, in_notebook
@@ -20,7 +21,6 @@ from raywm.runs.session import Session, default_folder, pin_threads, require_unu
 from raywm.runs.signals import graceful_signals
 from raywm.runs.watchers.base import Row, Watcher
 from raywm.runs.watchers.registry import make_watchers
-from raywm.tuning import on_ray
 from raywm.worlds.real import instances
 
 Callbacks = Iterable[Callable[[Row], Any] | Watcher]

@@ -1,7 +1,7 @@
 """What the trial loop asks of an algorithm."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Pool
 from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.schedules import Clock
 from raywm.search.population import Dense
 from raywm.stored import Tree
 
@@ -24,6 +25,21 @@ class Host:
     pool: Pool
     store: Store
     device: str = "cpu"
+
+
+@dataclass
+class Iteration:
+    """What one step of an algorithm did."""
+
+    env_steps: int = 0
+    imagined_steps: int = 0
+    returns: np.ndarray | None = None  # Of its training episodes, or of its members.
+    metrics: dict[str, float | None] = field(default_factory=dict)  # `seconds_*` say where the time went.
+    stage: str | None = None  # For an algorithm whose iterations do different things.
+    stage_progress: float | None = None  # The trial saves when this reaches 1.
+    chosen: Tree = field(default_factory=dict)  # By dotted key, the settings that it chose for its policy.
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # The user is shown each of these once.
 
 
 @dataclass(frozen=True)
@@ -44,17 +60,27 @@ class Algorithm(ABC):
         self.settings = settings
         self.host = host
         self.pool = host.pool
-        self.described = settings.describe()
+        self.described = settings.described
+        self.clock = Clock()
 
     def start(self) -> None:  # noqa: B027
         """Called once in a trial's life, before its first step; never after `load`."""
 
     @abstractmethod
-    def step(self) -> Tree:
-        """One iteration. Gives its metrics, with the `env_steps` and `imagined_steps` that it alone took.
+    def step(self) -> Iteration | Tree:
+        """One iteration. A dict of numbers is short for an `Iteration` with those counts and metrics."""
 
-        A `note` is shown to the user, and a `warning` once; `seconds_*` say where the time went.
-        """
+    def iterate(self, clock: Clock) -> Iteration:
+        """Take a step, at this point of the trial's schedules."""
+        self.clock = clock
+        done = self.step()
+        if isinstance(done, Iteration):
+            return done
+        named = {each.name: done.pop(each.name) for each in fields(Iteration) if each.name in done}
+        # TEMPORARY: until every built-in algorithm gives an Iteration.
+        named["notes"] = [done.pop("note")] if "note" in done else []
+        named["warnings"] = [done.pop("warning")] if "warning" in done else []
+        return Iteration(**{"metrics": done} | named)
 
     @abstractmethod
     def policy(self) -> Policy | None:

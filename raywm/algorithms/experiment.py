@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import (
@@ -141,8 +142,6 @@ class Experiment(Settings):
 
     eval_every: ClassVar[int] = 10
     learns_with_torch: ClassVar[bool] = False
-    # For each dotted key whose default is newer than some release: its value in a stored run that lacks it.
-    old_behaviour: ClassVar[dict[str, Any]] = {}
     # Settings that size the stored state, and which PBT therefore cannot mutate.
     structural: ClassVar[tuple[str, ...]] = ("env", "policy")
 
@@ -175,6 +174,11 @@ class Experiment(Settings):
 
     def describe(self) -> EnvDescription:
         return describe(self.env)
+
+    @cached_property
+    def described(self) -> EnvDescription:
+        """What the check found. It travels with the settings, so that nothing below them has to look again."""
+        return self.describe()
 
     @abstractmethod
     def size(self, described: EnvDescription) -> Sizing:

@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Train, here or on a cluster."""
     if cluster is not None or address is not None:
-        from raywm.cluster.parcel import pack
+        from raywm.distributed.cluster.parcel import pack
         from raywm.runs.loading import load_plan
 
         head = remote.Head(cluster, address)

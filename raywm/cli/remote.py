@@ -16,7 +16,7 @@ from raywm.cli.protocol import Relay, encode
 from raywm.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from raywm.cluster.jobs import Jobs
+    from raywm.distributed.cluster.jobs import Jobs
 
 SERVE = "raywm.cli.serve"
 
@@ -55,8 +55,8 @@ class Head:
 
     @contextlib.contextmanager
     def _reached(self) -> Iterator["Jobs"]:
-        from raywm.cluster.jobs import Jobs, dashboard_url
-        from raywm.cluster.tunnel import tunnel
+        from raywm.distributed.cluster.jobs import Jobs, dashboard_url
+        from raywm.distributed.cluster.tunnel import tunnel
 
         if self._cluster:
             with tunnel(self._cluster) as url:
@@ -87,7 +87,7 @@ class Head:
 
     def train(self, command: str, detach: bool, parcel: bytes | None = None, **arguments: Any) -> None:
         """Launch or resume. The run does not depend on this process, whatever becomes of it."""
-        from raywm.cluster.jobs import LostContactError
+        from raywm.distributed.cluster.jobs import LostContactError
 
         with self._reached() as jobs:
             lasting = f"http://127.0.0.1:8265, after: ray dashboard {shlex.quote(self._cluster or '')}"

@@ -20,7 +20,7 @@ ARCHIVE_SECONDS = 6 * 3600  # that an archive waits for a download whose client 
 def _train(request: Tree, parcel: Path) -> None:
     from raywm import api
     from raywm.cli.served_display import ServedDisplay
-    from raywm.cluster.parcel import unpack
+    from raywm.distributed.cluster.parcel import unpack
 
     if "dashboard" in request:
         os.environ["RAYWM_DASHBOARD"] = request["dashboard"]

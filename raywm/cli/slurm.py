@@ -16,7 +16,7 @@ def command(
     """In a Slurm job: train on all its nodes, or resume if the run has begun."""
     from raywm import api
     from raywm.cli.display import Display
-    from raywm.cluster import slurm
+    from raywm.distributed.cluster import slurm
 
     with slurm.requeued_at_time_limit(), slurm.ray_over_allocation(), Display().shown() as display:
         if (out / "run.json").is_file():

@@ -52,8 +52,8 @@ def _rendered(*choice: Any) -> Any:
 
 
 def _onnx(policy: Policy, rendered: Any) -> tuple[bytes, list[str]]:
-    from raywm.export.onnx_export import to_onnx
-    from raywm.export.onnx_graph import signature
+    from raywm.reports.onnx.export import to_onnx
+    from raywm.reports.onnx.graph import signature
 
     model = to_onnx(policy, rendered)
     notes = signature(model)

@@ -31,14 +31,14 @@ from ray.rllib.utils.metrics import (
 )
 from ray.tune import PlacementGroupFactory
 
-from raywm.actors.placement import HEAD, Capacity, Layout, current_capacity, lay_out
-from raywm.actors.pool import RayPool
 from raywm.algorithms.base import Host
 from raywm.algorithms.off_policy.algorithm import OffPolicy
 from raywm.algorithms.off_policy.settings import OffPolicyExperiment
 from raywm.algorithms.registry import IDLE_RULE, ignores_rule
 from raywm.data.episode import Episode
 from raywm.data.store import Store
+from raywm.distributed.actors.placement import HEAD, Capacity, Layout, current_capacity, lay_out
+from raywm.distributed.actors.pool import RayPool
 from raywm.errors import InputError
 from raywm.policies.policy import Policy
 from raywm.rllib.config import PoolConfig

@@ -56,6 +56,7 @@ class TrialStatus(Record):
     seed: int
     configuration: str = ""
     values: Tree = field(default_factory=dict)
+    chosen: Tree = field(default_factory=dict)  # By dotted key, the settings that the algorithm chose for itself.
     state: State = "stopped"
     reason: str | None = None  # The limit that ended the trial, or `scheduler`, `callback`, `input` or `error`.
     error: str | None = None

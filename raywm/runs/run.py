@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raywm import stored
+from raywm import stored, upgrade
 from raywm.errors import InputError, nearest
 from raywm.runs import locks
 from raywm.runs.records import RunInfo, TrialRecord, TrialStatus
@@ -27,7 +27,9 @@ class TrialFolder:
         self.cut_mark = path / "cut"  # A file of its own, as the trial may still be writing its status.
 
     def record(self) -> TrialRecord:
-        return TrialRecord.from_json(stored.read_json(self.path / "trial.json"))
+        record = TrialRecord.from_json(stored.read_json(self.path / "trial.json"))
+        upgrade.experiment(record.experiment)
+        return record
 
     def write_record(self, record: TrialRecord) -> None:
         stored.write_json(self.path / "trial.json", record.to_json())

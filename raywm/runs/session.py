@@ -6,15 +6,16 @@ import shutil
 import time
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Self
 
-from raywm import __version__, stored
+from raywm import __version__, stored, upgrade
 from raywm.algorithms.experiment import Experiment
-from raywm.algorithms.registry import parse_experiment, registration
+from raywm.algorithms.registry import registration
 from raywm.data.store import Store
 from raywm.errors import InputError
-from raywm.experiments.document import Document, read_document
+from raywm.experiments.document import read_document
 from raywm.experiments.plan import Overrides, Plan, apply_overrides
+from raywm.experiments.search_space import find_spaces
 from raywm.experiments.yaml_text import write_yaml
 from raywm.machine import cores
 from raywm.runs import locks
@@ -59,34 +60,6 @@ def _anew(run: Run) -> str:
     keys = registration(run.trials[0].record().experiment["algorithm"]).warm_start if run.trials else ()
     start = " ".join(f"{key}={run.path}" for key in keys)
     return f"To go on from this policy with other settings, launch with {start}" if keys else "Launch a new run."
-
-
-def _lacking(values: Tree, old_behaviour: Tree) -> Tree:
-    """The dotted keys of `old_behaviour` that a trial's recorded settings lack, with their values."""
-
-    def has(key: str) -> bool:
-        group: Any = values
-        for part in key.split("."):
-            if not isinstance(group, dict) or part not in group:
-                return False
-            group = group[part]
-        return True
-
-    return {key: value for key, value in old_behaviour.items() if not has(key)}
-
-
-def _fill_in(values: Tree, settings: Tree) -> None:
-    document = Document(values)
-    for key, value in settings.items():
-        document.set(key, value, "")
-
-
-def _keep_old_behaviour(run: Run, document: Document) -> None:
-    """A search records no defaults, so only a trial's own record shows which settings are newer than the run."""
-    if run.trials:
-        run.code.activate()
-        recorded = run.trials[0].record().experiment
-        _fill_in(document.values, _lacking(recorded, parse_experiment(recorded).old_behaviour))
 
 
 def _remove(folder: Path, made: list[Path]) -> None:
@@ -154,7 +127,8 @@ class Session:
             run.stop_request.unlink(missing_ok=True)
             stored.remove_partial_files(run.path)
             document = read_document(run.path / "experiment.yaml")
-            _keep_old_behaviour(run, document)
+            if not any(find_spaces(document.values)):
+                upgrade.experiment(document.values)
             for key in apply_overrides(document, overrides):
                 if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
                     raise InputError(f"cannot change on resume; only {', '.join(RESUMABLE)} can. {_anew(run)}", key)
@@ -174,7 +148,6 @@ class Session:
             trial.stop_request.unlink(missing_ok=True)
             record = trial.record()
             wanted = self.plan.experiment(record.values, record.seed)
-            _fill_in(record.experiment, _lacking(record.experiment, wanted.old_behaviour))
             record.experiment |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
             trial.write_record(record)
             status = trial.status()

@@ -1,7 +1,6 @@
 """The trial loop: iterate, validate, log and save. Tune and `workers: 0` both drive this."""
 
 import contextlib
-import math
 import time
 import traceback
 from collections.abc import Callable
@@ -10,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from raywm import stored
-from raywm.algorithms.base import Algorithm
+from raywm import stored, upgrade
+from raywm.algorithms.base import Algorithm, Iteration
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment
+from raywm.algorithms.returns import return_metrics
 from raywm.data.store import Store
 from raywm.errors import InputError, RunError
 from raywm.rollouts.pool import one_thread
@@ -24,12 +24,13 @@ from raywm.runs.pace import Pace
 from raywm.runs.records import State, TrialStatus
 from raywm.runs.run import TrialFolder
 from raywm.runs.validation import missing_info, record_validation
+from raywm.schedules import Clock
 from raywm.stored import Tree
 
 Build = Callable[[Experiment, Store], Algorithm]
 
 _COUNTERS = ("iteration", "env_steps", "imagined_steps", "eval_steps", "seconds")
-_SAVED = (*_COUNTERS, "train_return", "eval_return", "eval_info", "best_return", "best_metric", "stage")
+_SAVED = (*_COUNTERS, "train_return", "eval_return", "eval_info", "best_return", "best_metric", "stage", "chosen")
 
 
 def _explain(error: BaseException) -> str:
@@ -78,7 +79,7 @@ class Trial:
 
     def _restore(self) -> None:
         state, faults = self._checkpoints.read_newest()
-        self.algorithm.load(state["algorithm"])
+        self.algorithm.load(upgrade.algorithm_state(state["algorithm"], self.settings.dump()))
         self.status = replace(self.status, **state["status"], resumed_at=state["status"]["iteration"])
         self.adopted = state["adopted"]
         if state["best"] is None:
@@ -129,14 +130,14 @@ class Trial:
         status = self.status
         began = time.monotonic()
         with one_thread():
-            metrics = self._step()
-            rate = self._count(metrics, time.monotonic() - began)
+            done = self._step()
+            metrics = self._count(done, time.monotonic() - began)
             every = self.settings.eval.every or self.settings.eval_every
             if status.iteration % every == 0 or self.settings.stop.reached(status):
                 metrics |= self._validate()
         counters = {name: getattr(status, name) for name in _COUNTERS}
         row = {name: value.item() if isinstance(value, np.generic) else value for name, value in metrics.items()}
-        self.latest = {**counters, "steps_per_second": rate, **row, **self.algorithm.pool.metrics()}
+        self.latest = {**counters, **row, **self.algorithm.pool.metrics()}
         self._heed(self.latest)
         self._log.add(self.latest)
         self._pace.note(status.seconds, self.settings.stop.shares(status))
@@ -144,32 +145,36 @@ class Trial:
             self.save()
         return "eval_return" in metrics
 
-    def _step(self) -> Tree:
+    def _step(self) -> Iteration:
         try:
-            return self.algorithm.step()
+            return self.algorithm.iterate(Clock(self.status.iteration, self.status.env_steps))
         except Exception:
             if self.algorithm.atomic_step:
                 with contextlib.suppress(Exception):
                     self.save()
             raise
 
-    def _count(self, metrics: Tree, seconds: float) -> float:
-        """Move an iteration's counts from its metrics into the status. Gives its real steps a second."""
+    def _count(self, done: Iteration, seconds: float) -> Tree:
+        """Add an iteration to the status, and give its metrics."""
         status = self.status
-        env_steps = int(metrics.pop("env_steps", 0))
         status.iteration += 1
-        status.env_steps += env_steps
-        status.imagined_steps += int(metrics.pop("imagined_steps", 0))
+        status.env_steps += int(done.env_steps)
+        status.imagined_steps += int(done.imagined_steps)
         status.seconds += seconds
-        status.stage = metrics.get("stage")
-        status.stage_progress = metrics.get("stage_progress")
-        status.steps_per_second = self._pace.steps_per_second(env_steps, seconds)
-        if math.isfinite(metrics.get("train_return_mean", math.nan)):
-            status.train_return = float(metrics["train_return_mean"])
-        if "note" in metrics:
-            status.notes.append(metrics.pop("note"))
-        self._heed(metrics)
-        return env_steps / seconds
+        status.stage = done.stage
+        status.stage_progress = done.stage_progress
+        status.steps_per_second = self._pace.steps_per_second(done.env_steps, seconds)
+        status.chosen = done.chosen
+        status.notes += done.notes
+        for warning in done.warnings:
+            self._note_once(warning, warning)
+        metrics: Tree = {"steps_per_second": done.env_steps / seconds, **done.metrics}
+        if done.stage:
+            metrics |= {"stage": done.stage, "stage_progress": done.stage_progress}
+        if done.returns is not None:
+            metrics |= return_metrics(done.returns)
+        status.train_return = metrics.get("train_return_mean", status.train_return)
+        return metrics
 
     def _heed(self, metrics: Tree) -> None:
         """Turn what an iteration warns of into notes, each kind once."""

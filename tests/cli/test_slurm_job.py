@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import raywm
+from tests.distributed.tuning.watching import until
 from tests.helpers import RAYWM, cli, last, toy
-from tests.tuning.watching import until
 
 SCONTROL = """#!/bin/sh
 echo "$*" >>"$(dirname "$0")/asked"

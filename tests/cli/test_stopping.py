@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import raywm
+from tests.distributed.tuning.watching import until
 from tests.helpers import RAYWM, cli, column, last, toy
-from tests.tuning.watching import until
 
 
 def start(experiment, out, *overrides):

@@ -53,7 +53,7 @@ GOOD = "algorithm: es\nenv: {id: Swimmer-v5}\nstop: {iterations: 1}\n"
     ],
 )
 def test_a_bad_experiment_is_refused_with_its_place_and_remedy(write, tmp_path, monkeypatch, text, message):
-    monkeypatch.setattr("raywm.tuning.runtime.running_cluster", lambda: None)
+    monkeypatch.setattr("raywm.distributed.tuning.runtime.running_cluster", lambda: None)
     with pytest.raises(raywm.InputError, match=message):
         raywm.launch(write(text), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()

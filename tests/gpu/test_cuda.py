@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from raywm.actors.placement import Layout
-from raywm.actors.pool import RayPool
 from raywm.algorithms.resources import ResourceSettings
+from raywm.distributed.actors.placement import Layout
+from raywm.distributed.actors.pool import RayPool
 from raywm.models.fast.graphs import Graphs
 from raywm.rollouts.pool import LocalPool
 from raywm.user_code import Code
-from tests.actors.test_model_server import actions_taken
 from tests.algorithms.test_world_models import CHASE
 from tests.control import build, single_threaded, tiny  # noqa: F401
+from tests.distributed.actors.test_model_server import actions_taken
 from tests.helpers import TESTS, held_out
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

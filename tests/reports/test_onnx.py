@@ -5,12 +5,12 @@ import pytest
 from gymnasium import spaces
 
 from raywm import seeds
-from raywm.export.onnx_export import to_onnx
 from raywm.models.world_model import Sizes, WorldModel
 from raywm.policies.frames import FrameSettings
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
+from raywm.reports.onnx.export import to_onnx
 from raywm.spaces import Actions, flatten, parts
 from tests.toys import Spaces
 

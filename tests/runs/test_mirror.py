@@ -16,8 +16,8 @@ import raywm
 from raywm.cli import logs, pull, status, stop
 from raywm.runs.checkpoints import Checkpoints
 from raywm.runs.mirror import storage
+from tests.distributed.tuning.watching import until
 from tests.helpers import last, toy
-from tests.tuning.watching import until
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -83,7 +83,6 @@ class Evolving(Experiment):
         "search.kwargs",
         "search.chooses",
     )
-    old_behaviour: ClassVar[dict[str, Any]] = {"policy.sample": False, "policy.mask": False}
 
     @classmethod
     def can_set_itself(cls) -> bool:

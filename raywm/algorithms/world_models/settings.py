@@ -189,13 +189,6 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         *Evolving.structural,
         *("frames", "collect", "data", "features", "world", "rounds", "world_model", "dream.start"),
     )
-    old_behaviour: ClassVar[dict[str, Any]] = {
-        **Evolving.old_behaviour,
-        "frames.inspect": False,
-        "frames.size": 64,
-        "world_model.vae.start_from_mean": False,
-        "world_model.vae.sprite_weight": 1,
-    }
 
     @classmethod
     def with_defaults_from_inputs(cls, given: Tree) -> Tree:

@@ -1,0 +1,76 @@
+"""The rollout actor. It holds caches, and nothing that a result depends on."""
+
+import os
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from raywm import user_code
+from raywm.distributed.actors.served import FasterModels, ServedModels
+from raywm.distributed.actors.signals import unblock_for_user_code
+from raywm.errors import InputError, RunError
+from raywm.models.inference import LocalModels, Models
+from raywm.rollouts.pool import memory_mb, one_thread
+from raywm.user_code import Code
+from raywm.worlds.real import instances, make
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any
+    error: Exception | None  # A failure that running the job again cannot mend.
+    trace: str | None  # The traceback of one that it might.
+    seconds: float
+    memory_mb: float
+    summary: str = ""  # That failure in one line.
+
+
+class RolloutWorker:
+    def __init__(
+        self, name: str, code: Code, factories: dict[str, Any], servers: list[Any], prefer_faster: bool
+    ) -> None:
+        self._name = name
+        os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray masks no GPU from an actor that asked for none.
+        code.activate()
+        make.FACTORIES.update(factories)
+        # Two jobs share this worker's one core: one steps its block while the other waits on a model server.
+        self._core = threading.Lock()
+        self._models: Models = LocalModels()
+        if servers:
+            served = ServedModels(servers, self._core)
+            self._models = FasterModels(self._models, served) if prefer_faster else served
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def ready(self) -> str:
+        """Gives the id of this worker's node."""
+        return ray.get_runtime_context().get_node_id()
+
+    def run(self, job: Any) -> Reply:
+        unblock_for_user_code()
+        value = error = trace = None
+        summary = ""
+        with self._core, one_thread():
+            began = time.monotonic()
+            try:
+                # Entering the user's folder can cost more than a step of their environment, so a job does it once.
+                with user_code.inside():
+                    value = job.run(self._models)
+            except (InputError, RunError) as lasting:
+                error = lasting
+            except (Exception, SystemExit) as fault:
+                trace = traceback.format_exc()
+                summary = traceback.format_exception_only(fault)[-1].strip()
+        return Reply(value, error, trace, time.monotonic() - began, memory_mb(), summary)
+
+    def close(self) -> None:
+        instances.close_all()
+
+
+RemoteWorker = ray.remote(RolloutWorker)

@@ -1,0 +1,130 @@
+"""Where a trial's algorithm lives: in its driver or, on a cluster, in an actor on any node that has room for it."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+
+from raywm.algorithms.base import Algorithm, Host
+from raywm.algorithms.experiment import Experiment
+from raywm.algorithms.registry import registration
+from raywm.data.store import Store
+from raywm.distributed.actors.placement import Layout, assigned_device
+from raywm.distributed.actors.pool import RayPool
+from raywm.distributed.actors.signals import unblock_for_user_code
+from raywm.errors import RunError
+from raywm.rollouts.pool import one_thread
+from raywm.user_code import Code, resolve
+
+
+class LearnerLost(BaseException):
+    """The learner's process or node has gone. It is no Exception, because the trial loop would call that a failure."""
+
+
+class Builder:
+    """Builds algorithms in this process, all on one pool."""
+
+    def __init__(self, name: str, layout: Layout, settings: Experiment, code: Code, group: Any) -> None:
+        code.activate()
+        overlap = bool(layout.servers) and settings.describe().world.width > 1
+        self._pool = RayPool(name, layout, settings.resources, code, group, overlap)
+
+    def build(self, settings: Experiment, store: Store) -> Algorithm:
+        host = Host(self._pool, store, assigned_device())
+        rllib_config = registration(settings.algorithm).rllib
+        if rllib_config:
+            from raywm.rllib.adapter import RLlibAdapter
+
+            return RLlibAdapter(settings, host, resolve(rllib_config, "algorithm")())
+        return settings.build(host)
+
+    def wait_until_ready(self) -> None:
+        self._pool.wait_until_ready()
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class Learner(Builder):
+    """The same in an actor, which keeps what it builds and is told what to call."""
+
+    def __init__(self, name: str, *arguments: Any) -> None:
+        unblock_for_user_code()
+        self._name = name
+        super().__init__(name, *arguments)
+        # By seed, so that under a scheduler each configuration frees the networks and replay of the one before.
+        self._built: dict[int, Algorithm] = {}
+
+    def __repr__(self) -> str:
+        return f"{self._name}/learner"
+
+    def hold(self, settings: Experiment, store: Any) -> bool:
+        """Build an algorithm on a store that is an actor. Gives its `atomic_step`."""
+        self._built.pop(settings.seed, None)
+        with one_thread():
+            self._built[settings.seed] = self.build(settings, _Proxy(store.call.remote))  # type: ignore[arg-type]
+        return self._built[settings.seed].atomic_step
+
+    def call(self, seed: int, method: str, *arguments: Any) -> Any:
+        with one_thread():
+            return attrgetter(method)(self._built[seed])(*arguments)
+
+    def ready(self) -> None:
+        pass
+
+
+class _StoreOnHead(Store):
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self, method)(*arguments)
+
+
+class _Proxy:
+    """Stands in for an object in an actor. Any attribute but those given is a method, which `submit` calls."""
+
+    def __init__(self, submit: Callable[..., Any], **attributes: Any) -> None:
+        self._submit = submit
+        vars(self).update(attributes)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *arguments: _result(self._submit(method, *arguments))
+
+
+def _result(reference: Any, timeout: float | None = None) -> Any:
+    try:
+        return ray.get(reference, timeout=timeout)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
+        raise LearnerLost(str(error)) from None
+
+
+class RemoteBuilder:
+    def __init__(
+        self, name: str, layout: Layout, settings: Experiment, code: Code, group: Any, lost_before: bool = False
+    ) -> None:
+        options = layout.learner_options(group, lost_before)
+        self._actor = ray.remote(Learner).options(**options).remote(name, layout, settings, code, group)
+        self._beside_driver = layout.beside_driver(group)
+
+    def build(self, settings: Experiment, store: Store) -> Any:
+        files = ray.remote(_StoreOnHead).options(**self._beside_driver).remote(store.folder)
+        wait = settings.resources.wait
+        try:
+            _result(self._actor.ready.remote(), wait)
+        except ray.exceptions.GetTimeoutError:
+            raise RunError(f"No node took the learner within {wait:g} s. See `ray status`, then resume.") from None
+        atomic_step = _result(self._actor.hold.remote(settings, files))
+        submit = partial(self._actor.call.remote, settings.seed)
+        pool = SimpleNamespace(metrics=lambda: _result(submit("pool.metrics")))
+        # The store's actor lives for as long as the proxy holds its handle.
+        return _Proxy(submit, atomic_step=atomic_step, pool=pool, files=files)
+
+    def wait_until_ready(self) -> None:
+        _result(self._actor.wait_until_ready.remote())
+
+    def close(self) -> None:
+        ray.wait([self._actor.close.remote()], timeout=10)
+        ray.kill(self._actor)
