@@ -17,9 +17,10 @@ from safetensors.numpy import load_file
 
 from benchmarks.revisions import WORKING_TREE, checked_out, run_in
 
-ROUNDING = 1e-3  # CEM-RL and MPPVE may sum their gradients in another order.
+ROUNDING = 1e-3  # The gradient learners may sum their gradients in another order.
 NETWORKS = {"policy": {"hidden": [16, 16]}, "critic": {"hidden": [16, 16]}, "precision": "fp32", "batch_size": 16}
 PENDULUM = {"id": "Pendulum-v1", "max_steps": 20}
+STEPWISE = {**NETWORKS, "env": PENDULUM, "random_steps": 15, "iteration_steps": 15, "replay_size": 1000}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ CASES = {
             "search": {"method": "cma", "population": 8},
         }
     ),
+    "es-auto": Case({"algorithm": "es", "env": PENDULUM}, iterations=24),
     "robust-es": Case(
         {
             "algorithm": "es",
@@ -76,6 +78,8 @@ CASES = {
         },
         iterations=6,
     ),
+    "sac": Case({**STEPWISE, "algorithm": "sac"}, tolerance=ROUNDING),
+    "td3": Case({**STEPWISE, "algorithm": "td3"}, tolerance=ROUNDING),
     "cem-rl": Case(
         {
             **NETWORKS,

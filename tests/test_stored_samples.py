@@ -32,7 +32,7 @@ def test_it_opens_acts_as_it_did_and_resumes(sample, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "unbroken", sorted(TESTS.glob("samples/*/*/unbroken.safetensors")), ids=lambda p: p.parent.name
+    "unbroken", sorted(TESTS.glob("samples/*/*/unbroken.safetensors")), ids=lambda p: "-".join(p.parts[-3:-1])
 )
 def test_a_half_done_run_of_a_release_ends_where_that_release_ended(unbroken, tmp_path):
     """The tolerance allows for another processor. `make compare` asks for the same bits on one."""

@@ -180,6 +180,10 @@ class Experiment(Settings):
         """What the check found. It travels with the settings, so that nothing below them has to look again."""
         return self.describe()
 
+    def fitted_to(self, step_seconds: float | None) -> Self:
+        """With the choices made that depend on a real step's cost. A run records them, so they are made once."""
+        return self
+
     @abstractmethod
     def size(self, described: EnvDescription) -> Sizing:
         """Check these settings against the environment, raising InputError, and say what they will take."""
