@@ -1,42 +1,29 @@
-"""How `raywm launch` runs an algorithm whose registration names an RLlib config."""
+"""How `raywm launch` runs an algorithm through its RLlib Algorithm."""
 
 import contextlib
 import os
+from typing import Any
 
-from raywm.algorithms.base import Algorithm, Evaluation, Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.experiment import Experiment
-from raywm.policies.policy import Policy
 from raywm.rllib.config import PoolConfig
-from raywm.stored import Tree
+from raywm.schedules import Clock
 
 
-class RLlibAdapter(Algorithm):
-    """The trial loop keeps the pool, the validation schedule and the checkpoints; an iteration is one `train()`."""
+class RLlibAdapter:
+    """Stands in for `core` in the trial loop. An iteration is one `train()`, and all else goes straight to `core`."""
 
     def __init__(self, settings: Experiment, host: Host, config: PoolConfig) -> None:
-        super().__init__(settings, host)
-        own = {name: value for name, value in settings.dump().items() if name in config.setting_names()}
-        config.environment(settings.env.id).debugging(seed=settings.seed).training(**own | {"inference": "auto"})
-        self.rllib = config.algo_class(config, hosted=settings.build(host))
-        with contextlib.suppress(OSError):  # RLlib makes an empty folder in ~/ray_results for each Algorithm
+        self._core = settings.build(host)
+        config.environment(settings.env.id)
+        self.rllib = config.algo_class(config, hosted=self._core)
+        with contextlib.suppress(OSError):  # RLlib makes an empty folder in ~/ray_results for each Algorithm.
             os.rmdir(self.rllib.logdir)
 
-    def start(self) -> None:
-        self.rllib.core.start()
-
-    def step(self) -> Tree:
+    def iterate(self, clock: Clock) -> Iteration:
+        self.rllib.clock = clock
         self.rllib.train()
-        return dict(self.rllib.latest)
+        return self.rllib.latest
 
-    def evaluate(self) -> Evaluation | None:
-        return self.rllib.core.evaluate()
-
-    def policy(self) -> Policy:
-        return self.rllib.export_policy()
-
-    def state(self) -> Tree:
-        return self.rllib.core.state()
-
-    def load(self, state: Tree) -> None:
-        self.rllib.core.load(state)
-        self.rllib.publish()
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._core, name)

@@ -31,7 +31,8 @@ from ray.rllib.utils.metrics import (
 )
 from ray.tune import PlacementGroupFactory
 
-from raywm.algorithms.base import Host
+from raywm import upgrade
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.off_policy.algorithm import OffPolicy
 from raywm.algorithms.off_policy.settings import OffPolicyExperiment
 from raywm.algorithms.registry import IDLE_RULE, ignores_rule
@@ -43,7 +44,9 @@ from raywm.errors import InputError
 from raywm.policies.policy import Policy
 from raywm.rllib.config import PoolConfig
 from raywm.rllib.environments import SpacesOnly, name_environment
+from raywm.rllib.module import module_spec
 from raywm.rollouts.pool import LocalPool, Pool, one_thread
+from raywm.schedules import Clock
 from raywm.stored import Tree
 from raywm.user_code import Code
 from raywm.worlds.real import instances
@@ -82,7 +85,8 @@ class PoolAlgorithm(Algorithm):
     def setup(self, config: PoolConfig) -> None:
         with self._closing:
             self.core = self._hosted or self._build(config)
-            self.latest: Tree = {}  # raywm's metrics of the last iteration
+            self.clock = Clock()
+            self.latest = Iteration()
             self._recent: deque[tuple[float, int]] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
             # RLlib gets no actors, no GPU and no environment, and does not seed the global generators.
             given, self.config = self.config, config.copy(copy_frozen=False)
@@ -93,6 +97,7 @@ class PoolAlgorithm(Algorithm):
                 self.get_default_config().callbacks_class,
                 None,
             )
+            self.config.rl_module(rl_module_spec=module_spec(self.core.settings, config.stochastic_actor))
             with warnings.catch_warnings():  # RLlib registers each environment class under one name
                 warnings.filterwarnings("ignore", ".*Overriding environment rllib")
                 super().setup(self.config)
@@ -130,25 +135,25 @@ class PoolAlgorithm(Algorithm):
 
     def training_step(self) -> None:
         with one_thread():
-            self.latest = self.core.step()
+            self.latest = self.core.iterate(self.clock)
+        self.clock = Clock(self.clock.iterations + 1, self.clock.env_steps + self.latest.env_steps)
         self.publish()
         for episode in self.core.finished:
             self._recent.append((float(episode.rewards.sum()), len(episode.rewards)))
             self._episode_ended(episode)
-        steps, episodes = self.latest["env_steps"], len(self.core.finished)
+        steps, episodes = self.latest.env_steps, len(self.core.finished)
         self.metrics.log_dict(
             {NUM_ENV_STEPS_SAMPLED: steps, NUM_EPISODES: episodes}, key=ENV_RUNNER_RESULTS, reduce="sum"
         )
         lifetime = {NUM_ENV_STEPS_SAMPLED_LIFETIME: steps, NUM_EPISODES_LIFETIME: episodes}
         self.metrics.log_dict(lifetime, key=ENV_RUNNER_RESULTS, reduce="lifetime_sum")
-        if "imagined_steps" in self.latest:
-            self.metrics.log_value("num_imagined_steps_lifetime", self.latest["imagined_steps"], reduce="lifetime_sum")
+        self.metrics.log_value("num_imagined_steps_lifetime", self.latest.imagined_steps, reduce="lifetime_sum")
 
     def step(self) -> Tree:
         result = super().step()
         returns, lengths = np.array(self._recent or [(np.nan, np.nan)]).T
         result[ENV_RUNNER_RESULTS] |= _summary(returns) | {EPISODE_LEN_MEAN: float(lengths.mean())}
-        result.setdefault(LEARNER_RESULTS, {}).setdefault(DEFAULT_MODULE_ID, {}).update(self.latest)
+        result.setdefault(LEARNER_RESULTS, {}).setdefault(DEFAULT_MODULE_ID, {}).update(self.latest.metrics)
         return result
 
     def evaluate(self, parallel_train_future: Any = None) -> Tree:
@@ -211,7 +216,9 @@ class PoolAlgorithm(Algorithm):
         super().set_state(state)
         if STATE in state:
             with one_thread():
-                self.core.load(state[STATE]["core"])
+                self.core.load(upgrade.algorithm_state(state[STATE]["core"], self.core.settings.dump()))
+            steps = self.metrics.peek((ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
+            self.clock = Clock(self.iteration, int(steps))
             self._recent = deque(state[STATE]["recent"], self._recent.maxlen)
             self.publish()
 

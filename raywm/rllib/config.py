@@ -24,7 +24,14 @@ HONOURED = {
     *("min_time_s_per_iteration", "min_sample_timesteps_per_iteration"),
     *(f"callbacks_{name}" for name in CALLBACKS),
 }
-_SET_BY_RLLIB = {"simple_optimizer", "worker_index", "_is_atari", "_per_module_overrides", "_prior_exploration_config"}
+_SET_BY_RLLIB = {
+    "_rl_module_spec",
+    "simple_optimizer",
+    "worker_index",
+    "_is_atari",
+    "_per_module_overrides",
+    "_prior_exploration_config",
+}
 _INSTEAD = {
     "lr": "actor_lr and critic_lr",
     "train_batch_size": "batch_size",
@@ -142,9 +149,7 @@ class PoolConfig(AlgorithmConfig):
         return config
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        actor = self.experiment().policy.dump()
-        head = {"stochastic": self.stochastic_actor, "noise": getattr(self, "action_noise", 0.0)}
-        return RLModuleSpec(module_class=ActorModule, model_config=actor | head)
+        return RLModuleSpec(module_class=ActorModule)
 
     def get_default_learner_class(self) -> type[ActorHolder]:
         return ActorHolder

@@ -1,17 +1,31 @@
 """The actor as an RLModule, and the Learner that holds it."""
 
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch.nn import functional
 
+from raywm.algorithms.off_policy.settings import OffPolicyExperiment
 from raywm.models.actors import tanh_gaussian
-from raywm.models.layout import count_parameters
-from raywm.models.mlp import forward
 from raywm.spaces import Actions
+
+_ACTIVATIONS = {
+    "relu": functional.relu,
+    "leaky_relu": functional.leaky_relu,
+    "tanh": torch.tanh,
+    "swish": functional.silu,
+}
+
+
+def module_spec(settings: OffPolicyExperiment, stochastic: bool) -> RLModuleSpec:
+    head = {"stochastic": stochastic, "noise": getattr(settings, "action_noise", 0.0)}
+    return RLModuleSpec(module_class=ActorModule, model_config=settings.policy.dump() | head)
 
 
 class ActorModule(TorchRLModule):
@@ -21,13 +35,19 @@ class ActorModule(TorchRLModule):
         config = self.model_config
         outputs = Actions(self.action_space).size * (2 if config["stochastic"] else 1)
         self.widths = (gym.spaces.flatdim(self.observation_space), *config["hidden"], outputs)
-        self.flat = torch.nn.Parameter(torch.zeros(count_parameters(*self.widths)), requires_grad=False)
+        self.sizes = [(rows + 1) * columns for rows, columns in pairwise(self.widths)]
+        self.flat = torch.nn.Parameter(torch.zeros(sum(self.sizes)), requires_grad=False)
         for name in ("low", "high"):
             self.register_buffer(name, torch.tensor(getattr(self.action_space, name)), persistent=False)
 
     def _outputs(self, batch: dict[str, Any]) -> torch.Tensor:
         x = torch.as_tensor(batch[Columns.OBS]).to(self.flat).reshape(-1, self.widths[0])
-        return forward(self.widths, self.model_config["activation"], self.flat, x)
+        for index, layer in enumerate(self.flat.split(self.sizes)):
+            if index:
+                x = _ACTIVATIONS[self.model_config["activation"]](x)
+            rows = layer.view(-1, self.widths[index + 1])  # One for each input, and then the bias.
+            x = torch.addmm(rows[-1], x, rows[:-1])
+        return x
 
     def _legal(self, inside: torch.Tensor) -> dict[str, torch.Tensor]:
         share = (inside.reshape(-1, *self.low.shape).to(self.low) + 1) / 2
