@@ -1,10 +1,15 @@
-"""The Pool protocol, and its form that runs in this process."""
+"""The pool that runs jobs, and its form that runs them in this process."""
 
 import contextlib
+import operator
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import psutil
@@ -17,25 +22,161 @@ from raywm.user_code import generators, guards
 from raywm.worlds.real import instances
 
 T = TypeVar("T")
+U = TypeVar("U")
 T_co = TypeVar("T_co", covariant=True)
 ATTEMPTS = 3  # For a job that raises.
+LOOKAHEAD = 4  # Jobs for each worker that `map` draws ahead of the result that it waits for.
+REPORT_SECONDS = 0.5  # Between calls of `on_wait`.
 
 
 class Job(Protocol[T_co]):
-    """A pure function of its fields, so it can be run again anywhere."""
+    """A pure function of its fields, so it can be run again anywhere. They must not change once it is submitted."""
 
     def run(self, models: Models) -> T_co: ...
 
 
-class Pool(Protocol):
-    def map(self, jobs: Iterable[Job[T]]) -> Iterator[T]:
-        """Results in the order of the jobs. A job is drawn from `jobs` shortly before there is a worker for it."""
+@dataclass(eq=False)
+class Batch:
+    """Jobs that were submitted together. The first to fail for good fails them all."""
 
-    def share(self, value: T) -> Shared[T]: ...
+    jobs: Sequence[Job]
+    merge: Callable[[list], Any] | None = None
+    worker: int | None = None
+    background: bool = False
+    results: dict[int, Any] = field(default_factory=dict, init=False)  # A merged one is under its first job's index.
+    done: int = field(default=0, init=False)
+    ran_on: int = field(default=0, init=False)
+    error: Exception | None = field(default=None, init=False)
+    dropped: bool = field(default=False, init=False)
+    ended: threading.Event = field(default_factory=threading.Event, init=False)
+
+    def count_done(self) -> None:
+        self.done += 1
+        if self.done == len(self.jobs):
+            self.ended.set()
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        self.ended.set()
+
+
+class Future(Generic[T]):
+    def __init__(self, pool: "Pool", batch: Batch, finish: Callable[[list], T]) -> None:
+        self._pool = pool
+        self._batch = batch
+        self._finish = finish
+
+    def done(self) -> bool:
+        return self._batch.ended.is_set()
+
+    def result(self, progress: tuple[int, int] | None = None) -> T:
+        """Wait for the result. Jobs that were dropped are submitted again. `progress` is for the pool's `on_wait`."""
+        if self._batch.dropped:
+            self._batch = replace(self._batch)
+            self._pool.start(self._batch)
+        batch = self._batch
+        self._pool.wait(batch, progress)
+        if batch.error:
+            raise batch.error
+        return self._finish([batch.results[index] for index in sorted(batch.results)])
+
+    def cancel(self) -> None:
+        self._pool.drop(self._batch)
+
+    def then(self, function: Callable[[T], U]) -> "Future[U]":
+        """A future to use in place of this one, whose result has been through `function`."""
+        return Future(self._pool, self._batch, lambda results: function(self._finish(results)))
+
+    @property
+    def worker(self) -> int:
+        """The worker that ran the job, once it is done."""
+        return self._batch.ran_on
+
+
+@dataclass(frozen=True)
+class Health:
+    """How the workers fared since the pool was last asked."""
+
+    metrics: dict[str, float]
+    warnings: list[str]  # For the user.
+
+
+class Pool(ABC):
+    def __init__(self, workers: int) -> None:
+        self.workers = workers  # 1 for a pool that runs its jobs in this process.
+        # Is told how many of the awaited jobs are done, and of how many. It may raise, to abandon them.
+        self.on_wait: Callable[[int, int], None] | None = None
+        self._reported_at = time.monotonic()
+
+    def submit(self, job: Job[T], worker: int | None = None, background: bool = False) -> Future[T]:
+        """The job waits for `worker`, unless that is gone. A background job takes a worker that no other job wants."""
+        return self._submit(Batch([job], worker=worker, background=background)).then(operator.itemgetter(0))
+
+    def submit_all(
+        self, jobs: Sequence[Job[T]], merge: Callable[[list[T]], T] | None = None, background: bool = False
+    ) -> Future[list[T]]:
+        """Results in the order of the jobs. On their way, `merge` may put one result in place of any of them."""
+        return self._submit(Batch(jobs, merge, background=background))
+
+    def map(self, jobs: Iterable[Job[T]]) -> Iterator[T]:
+        """Results in the order of the jobs. An iterator is drawn from shortly before there is a worker for its job."""
+        if isinstance(jobs, Sequence):
+            yield from self.submit_all(jobs).result()
+            return
+        ahead: deque[Future[T]] = deque()
+        given = 0
+        try:
+            for job in jobs:
+                ahead.append(self.submit(job))
+                while ahead and (ahead[0].done() or len(ahead) >= LOOKAHEAD * self.workers):
+                    progress = given, given + len(ahead)
+                    yield ahead.popleft().result(progress)
+                    given += 1
+            total = given + len(ahead)
+            while ahead:
+                progress = total - len(ahead), total
+                yield ahead.popleft().result(progress)
+        finally:
+            for future in ahead:
+                future.cancel()
+
+    def wait(self, batch: Batch, progress: tuple[int, int] | None = None) -> None:
+        while True:
+            self._report(*progress or (batch.done, len(batch.jobs)))
+            if batch.ended.wait(REPORT_SECONDS):
+                return
+
+    def _submit(self, batch: Batch) -> Future[list]:
+        if batch.jobs:
+            self.start(batch)
+        else:
+            batch.ended.set()
+        return Future(self, batch, list)
+
+    def _report(self, done: int, total: int) -> None:
+        if self.on_wait and time.monotonic() - self._reported_at >= REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            self.on_wait(done, total)
 
     def metrics(self) -> dict[str, Any]:
-        """How the workers fared since the last call. As in an algorithm's metrics, a `warning` is for the user."""
+        # TEMPORARY: until the trial loop reads `health`.
+        health = self.health()
+        return health.metrics | ({"warning": health.warnings[0]} if health.warnings else {})
 
+    @abstractmethod
+    def start(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def drop(self, batch: Batch) -> None:
+        """Give up the jobs of a batch that has not ended."""
+
+    @abstractmethod
+    def share(self, value: T) -> Shared[T]: ...
+
+    @abstractmethod
+    def health(self) -> Health: ...
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
@@ -48,29 +189,27 @@ class Deadline:
     def note(self, took: float) -> None:
         self.seconds = max(self.seconds, 10 * took)
 
-    @staticmethod
-    def missed(seconds: float, where: str = "") -> RunError:
-        return guards.hung(seconds, where)
-
 
 class Retries:
     """Counts the jobs that had to be run again, and tells the user of the first."""
 
     def __init__(self) -> None:
         self._count = 0
-        self._warning: str | None = None
+        self._warnings: list[str] = []
 
     def note(self, cause: str) -> None:
         if self._count == 0:
-            self._warning = f"A job failed, and was retried on a new environment (job_retries counts these): {cause}"
+            self._warnings = [f"A job failed, and was retried on a new environment (job_retries counts these): {cause}"]
         self._count += 1
 
+    def health(self, **metrics: float) -> Health:
+        warnings, self._warnings = self._warnings, []
+        return Health(metrics | ({"job_retries": self._count} if self._count else {}), warnings)
+
     def metrics(self) -> dict[str, Any]:
-        metrics: dict[str, Any] = {"job_retries": self._count} if self._count else {}
-        if self._warning:
-            metrics["warning"] = self._warning
-            self._warning = None
-        return metrics
+        # TEMPORARY: until the off-policy collector runs on the pool.
+        health = self.health()
+        return health.metrics | ({"warning": health.warnings[0]} if health.warnings else {})
 
 
 def failed(trace: str) -> RunError:
@@ -134,21 +273,33 @@ class Guard:
         raise failed(trace)
 
 
-class LocalPool:
-    """`workers: 0`."""
+class LocalPool(Pool):
+    """`workers: 0`. A job runs as it is submitted, and any error waits in its future."""
 
     def __init__(self, deadline: float = 120.0) -> None:
+        super().__init__(workers=1)
         self._models = LocalModels()
         self._guard = Guard(deadline)
 
-    def map(self, jobs: Iterable[Job[T]]) -> Iterator[T]:
-        return (self._run(job) for job in jobs)
+    def start(self, batch: Batch) -> None:
+        for index, job in enumerate(batch.jobs):
+            if index:
+                self._report(index, len(batch.jobs))
+            try:
+                batch.results[index] = self._run(job)
+            except (InputError, RunError) as error:
+                batch.fail(error)
+                return
+            batch.count_done()
+
+    def drop(self, batch: Batch) -> None:
+        """Every batch has ended by the time that its future is given."""
 
     def share(self, value: T) -> Shared[T]:
         return Held(value)
 
-    def metrics(self) -> dict[str, Any]:
-        return {"worker_memory_mb": memory_mb(), **self._guard.retries.metrics()}
+    def health(self) -> Health:
+        return self._guard.retries.health(worker_memory_mb=memory_mb())
 
     def close(self) -> None:
         instances.close_all()

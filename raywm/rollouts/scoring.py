@@ -18,7 +18,7 @@ from raywm.rollouts.choosing import Choosing
 from raywm.rollouts.episodes import Agent, Recorder, Statistics, play
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.fitness import Fitness
-from raywm.rollouts.pool import Pool
+from raywm.rollouts.pool import Future, Pool
 from raywm.search.low_rank import LowRank, Members, noise_size
 from raywm.search.population import Population
 from raywm.worlds.base import WorldSpec
@@ -192,14 +192,30 @@ def count_blocks(arena: Arena, members: int, episodes: int, wanted: int | None =
     return sum(1 for _ in _tiles(members, episodes, block_rows(arena, members, episodes, wanted, rank)))
 
 
-def score(pool: Pool, arena: Arena, population: Population, seeds: np.ndarray, block: int | None = None) -> Scores:
-    """Play member i on the episodes `seeds[i]`."""
+def start_scoring(
+    pool: Pool,
+    arena: Arena,
+    population: Population,
+    seeds: np.ndarray,
+    block: int | None = None,
+    background: bool = False,
+) -> Future[Scores]:
+    """Have member i play the episodes `seeds[i]`, without waiting. In the `background` they fill idle workers."""
     members, episodes = seeds.shape
     rank = population.rank if isinstance(population, LowRank) else None
     tiles = list(_tiles(members, episodes, block_rows(arena, members, episodes, block, rank)))
     shared = pool.share((arena, population))
-    jobs = (ScoreJob(shared, tile[0].start, seeds[tile]) for tile in tiles)
-    total = Scores.blank(seeds.shape)
-    for tile, part in zip(tiles, pool.map(jobs), strict=True):
-        total.add(tile, part)
-    return total
+    jobs = [ScoreJob(shared, tile[0].start, seeds[tile]) for tile in tiles]
+
+    def join(parts: list[Scores]) -> Scores:
+        total = Scores.blank(seeds.shape)
+        for tile, part in zip(tiles, parts, strict=True):
+            total.add(tile, part)
+        return total
+
+    return pool.submit_all(jobs, background=background).then(join)
+
+
+def score(pool: Pool, arena: Arena, population: Population, seeds: np.ndarray, block: int | None = None) -> Scores:
+    """Play member i on the episodes `seeds[i]`."""
+    return start_scoring(pool, arena, population, seeds, block).result()

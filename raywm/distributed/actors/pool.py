@@ -1,9 +1,12 @@
-"""The pool of rollout actors: deadlines, re-dispatch, and results in order."""
+"""The pool of rollout actors. A thread of its own hands out jobs, times them and runs them again."""
 
+import queue
+import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import ray
@@ -13,14 +16,14 @@ from raywm.distributed.actors.model_server import RemoteServer
 from raywm.distributed.actors.placement import Layout
 from raywm.distributed.actors.worker import RemoteWorker, Reply
 from raywm.errors import RunError
-from raywm.rollouts.pool import ATTEMPTS, Deadline, Job, Retries, failed
-from raywm.user_code import Code
+from raywm.rollouts.pool import ATTEMPTS, Batch, Deadline, Health, Pool, Retries, failed
+from raywm.user_code import Code, guards
 from raywm.worlds.real import make
 
 T = TypeVar("T")
 DEATHS = 6  # Of workers under one job, before the job is blamed.
-GATHER = 2e-5  # Seconds, for each job in flight, that a result may wait for others.
-LOOKAHEAD = 8  # Results for each worker that may wait behind an unfinished job.
+TICK = 0.1  # Seconds between looks at the deadlines.
+GRACE = 2.0  # Seconds that a dropped job may go on for: about as long as its worker would take to start again.
 
 
 @dataclass(frozen=True)
@@ -32,27 +35,30 @@ class Stored(Generic[T]):
 
 
 @dataclass(eq=False)
+class _Ticket:
+    """A job, and what has gone wrong with it so far."""
+
+    batch: Batch
+    index: int
+    due: float = 0.0
+    raised: int = 0
+    late: int = 0
+    died_on: tuple[str | None, ...] = ()  # The node of each worker that died under it.
+
+
+@dataclass(eq=False)
 class _Worker:
     index: int
     actor: Any
     failed_starts: int = 0
-    started: bool = False
-    node: str | None = None
+    node: str | None = None  # It is known once the worker has started.
+    answers: bool = False  # False while it is being asked whether it is up.
+    running: list[_Ticket] = field(default_factory=list)
+    wanted_by: deque[_Ticket] = field(default_factory=deque)  # Jobs that wait for this very worker.
+    has_streams: bool = False
 
 
-@dataclass(eq=False)
-class _Ticket:
-    """A job, and what has gone wrong with it so far."""
-
-    index: int
-    job: Any
-    due: float = 0.0
-    raised: int = 0
-    late: int = 0
-    died_on: list[str | None] = field(default_factory=list)  # The node of each worker that died under it.
-
-
-class RayPool:
+class RayPool(Pool):
     def __init__(
         self,
         name: str,
@@ -63,6 +69,7 @@ class RayPool:
         overlap: bool = False,
     ) -> None:
         """`overlap` lets a worker play a second block while the first waits on a model server."""
+        super().__init__(layout.workers)
         self._name = name
         self._layout = layout
         self._resources = resources
@@ -74,192 +81,299 @@ class RayPool:
             RemoteServer.options(**layout.server_options(index, group)).remote(f"{name}/server-{index}")
             for index in range(layout.servers)
         ]
+        self._lock = threading.Condition()  # Guards all that follows.
         self._workers: dict[int, _Worker] = {}
-        self._idle: deque[_Worker] = deque()  # A worker is here once for each of its free slots.
-        # The calls in flight. One with no ticket asks whether its worker is up.
-        self._flying: dict[Any, tuple[_Worker, _Ticket | None]] = {}
-        self._again: deque[_Ticket] = deque()
+        self._batches: set[Batch] = set()  # Those that have not ended.
+        self._queue: deque[_Ticket] = deque()
+        self._background: deque[_Ticket] = deque()
+        self._awaited: Batch | None = None
         self._retries = Retries()
         self._restarts = 0
         self._busy_seconds = 0.0
         self._memory_mb = 0.0
-        self._measured_since = time.monotonic()
+        self._measured_since = self._served_at = time.monotonic()
+        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         for index in range(layout.workers):
-            self._start(index)
+            self._start_worker(index)
+        threading.Thread(target=self._serve, name="raywm-pool", daemon=True).start()
 
     def share(self, value: T) -> Stored[T]:
         return Stored(ray.put(value))
 
     def wait_until_ready(self) -> None:
         """Wait for the workers to start, so that start-up is not timed as an iteration. A slow node joins later."""
-        if self._flying:
-            ray.wait(list(self._flying), num_returns=len(self._flying), timeout=30)
-        self._measured_since = time.monotonic()
+        with self._lock:
+            self._lock.wait_for(lambda: all(worker.node for worker in self._workers.values()), timeout=30)
+            self._measured_since = time.monotonic()
 
-    def map(self, jobs: Iterable[Job[T]]) -> Iterator[T]:
-        tickets = (_Ticket(index, job) for index, job in enumerate(jobs))
-        finished: dict[int, T] = {}
-        upcoming = next(tickets, None)
-        drawn = given = 0
+    def start(self, batch: Batch) -> None:
+        with self._lock:
+            if not self._workers:
+                raise RunError("The pool is closed.")
+            if not self._batches:
+                self._served_at = time.monotonic()
+            self._batches.add(batch)
+            self._queue_of(batch).extend(_Ticket(batch, index) for index in range(len(batch.jobs)))
+            # Background jobs wait for the next tick, so that the jobs which the caller submits next go first.
+            self._dispatch(background=False)
+
+    def wait(self, batch: Batch, progress: tuple[int, int] | None = None) -> None:
         try:
-            while upcoming or given < drawn:
-                while self._idle and self._again:
-                    self._dispatch(self._again.popleft())
-                while self._idle and upcoming and len(finished) < LOOKAHEAD * len(self._workers):
-                    self._dispatch(upcoming)
-                    drawn += 1
-                    upcoming = next(tickets, None)
-                if given in finished:
-                    yield finished.pop(given)
-                    given += 1
-                else:
-                    self._collect(finished)
+            with self._lock:
+                self._awaited = batch
+                if self._background:
+                    self._dispatch()
+            super().wait(batch, progress)
+        except BaseException:
+            with self._lock:
+                for other in [each for each in self._batches if each is batch or not each.background]:
+                    self.drop(other)
+            raise
         finally:
-            # After an error, jobs in flight must not turn up in the next call.
-            for worker in {worker for worker, ticket in self._flying.values() if ticket}:
-                self._replace(worker)
-            self._again.clear()
+            self._awaited = None
 
-    def metrics(self) -> dict[str, Any]:
-        now = time.monotonic()
-        available_seconds = (now - self._measured_since) * len(self._workers) * self._slots
-        metrics = {"worker_use": min(self._busy_seconds / available_seconds, 1.0), "worker_restarts": self._restarts}
-        if self._memory_mb:
-            metrics["worker_memory_mb"] = self._memory_mb
-        self._measured_since = now
-        self._busy_seconds = self._memory_mb = 0.0
-        return metrics | self._retries.metrics()
+    def drop(self, batch: Batch) -> None:
+        with self._lock:
+            if batch in self._batches:
+                batch.dropped = True
+                self._end(batch, RunError("The jobs were dropped."))
+
+    def health(self) -> Health:
+        with self._lock:
+            now = time.monotonic()
+            available_seconds = (now - self._measured_since) * self.workers * self._slots
+            use = min(self._busy_seconds / available_seconds, 1.0)
+            memory = {"worker_memory_mb": self._memory_mb} if self._memory_mb else {}
+            self._measured_since = now
+            self._busy_seconds = self._memory_mb = 0.0
+            return self._retries.health(worker_use=use, worker_restarts=self._restarts, **memory)
 
     def close(self) -> None:
-        closing = [worker.actor.close.remote() for worker in self._workers.values() if worker.started]
+        with self._lock:
+            for batch in list(self._batches):
+                self.drop(batch)
+            workers = list(self._workers.values())
+            self._workers.clear()
+        closing = [worker.actor.close.remote() for worker in workers if worker.node and not worker.running]
         if closing:
             ray.wait(closing, num_returns=len(closing), timeout=5)
-        for actor in (*(worker.actor for worker in self._workers.values()), *self.servers):
+        for actor in (*(worker.actor for worker in workers), *self.servers):
             ray.kill(actor)
-        self._workers.clear()
-        self._flying.clear()
         self.servers = []
 
-    def _start(self, index: int, failed_starts: int = 0) -> None:
-        own = index * len(self.servers) // self._layout.workers
-        servers = self.servers[own:] + self.servers[:own]
-        options = self._layout.worker_options(index, self._group)
-        actor = RemoteWorker.options(**options, max_concurrency=self._slots).remote(
-            f"{self._name}/rollout-{index}", self._code, make.FACTORIES, servers, self._layout.prefer_faster
+    def _serve(self) -> None:
+        """The pool's thread. It handles all that has come back before it looks at a deadline."""
+        tick = time.monotonic() + TICK
+        while True:
+            events = take_all(self._events, timeout=max(0.0, tick - time.monotonic()))
+            with self._lock:
+                if not self._workers or not ray.is_initialized():
+                    return
+                ticked = time.monotonic() >= tick
+                try:
+                    for event in events:
+                        event()
+                    if ticked:
+                        tick = time.monotonic() + TICK
+                        self._check_deadlines()
+                    self._dispatch(background=ticked or self._awaited is not None)
+                except Exception as error:
+                    self._fail_all(error)
+
+    def _when_back(self, call: Any, handle: Callable[[Any], None]) -> None:
+        """Have the pool's thread handle a call's result, or the error in its place."""
+        call.future().add_done_callback(
+            lambda future: self._events.put(partial(handle, future.exception() or future.result()))
         )
-        self._workers[index] = _Worker(index, actor, failed_starts)
-        self._probe(self._workers[index])
 
-    def _probe(self, worker: _Worker) -> None:
-        self._flying[worker.actor.ready.remote()] = worker, None
+    def _queue_of(self, batch: Batch) -> deque[_Ticket]:
+        if batch.worker is not None:
+            worker = self._workers[batch.worker % self.workers]
+            worker.has_streams = True
+            if worker.node:
+                return worker.wanted_by
+        return self._background if batch.background else self._queue
 
-    def _probe_the_idle(self) -> None:
-        """A lost node takes its idle workers too, and a job must not be blamed for finding them dead one by one."""
-        while self._idle:
-            self._probe(self._idle.popleft())
+    def _dispatch(self, background: bool = True) -> None:
+        for slot in range(self._slots):
+            for worker in self._workers.values():
+                if worker.answers and len(worker.running) == slot and (ticket := self._next_for(worker, background)):
+                    self._send(worker, ticket)
 
-    def _replace(self, worker: _Worker, gently: bool = False, failed_starts: int = 0) -> None:
-        """On a lost node the new actor stays pending, and joins when the node comes back."""
-        for reference, (owner, ticket) in list(self._flying.items()):
-            if owner is worker:
-                del self._flying[reference]
-                if ticket:
-                    self._again.append(ticket)
-        self._idle = deque(other for other in self._idle if other is not worker)
-        if gently:
-            ray.wait([worker.actor.close.remote()], timeout=5)
-        ray.kill(worker.actor)
-        self._restarts += 1
-        self._start(worker.index, failed_starts)
+    def _next_for(self, worker: _Worker, background: bool) -> _Ticket | None:
+        queues = [worker.wanted_by, self._queue]
+        if background and self._background and self._may_run_background(worker):
+            queues.append(self._background)
+        for tickets in queues:
+            while tickets:
+                ticket = tickets.popleft()
+                if ticket.batch in self._batches:
+                    return ticket
+        return None
+
+    def _may_run_background(self, worker: _Worker) -> bool:
+        """A whole episode on a stream's worker would hold up all the streams, so a spare worker is better."""
+        if not worker.has_streams or (self._awaited and self._awaited.background):
+            return True
+        return all(other.has_streams for other in self._workers.values())
+
+    def _send(self, worker: _Worker, ticket: _Ticket) -> None:
+        job = ticket.batch.jobs[ticket.index]
+        try:
+            call = worker.actor.run.options(name=type(job).__name__).remote(job)
+        except Exception as error:  # The job cannot be pickled.
+            self._end(ticket.batch, error)
+            return
+        ticket.due = time.monotonic() + self._allowed(ticket)
+        worker.running.append(ticket)
+        self._when_back(call, partial(self._receive, worker, ticket))
 
     def _allowed(self, ticket: _Ticket) -> float:
         return self._deadline.seconds * self._slots * 2**ticket.late
 
-    def _dispatch(self, ticket: _Ticket) -> None:
-        worker = self._idle.popleft()
-        ticket.due = time.monotonic() + self._allowed(ticket)
-        call = worker.actor.run.options(name=type(ticket.job).__name__).remote(ticket.job)
-        self._flying[call] = worker, ticket
-
-    def _collect(self, finished: dict[int, Any]) -> None:
-        """Wait until a call ends or a job is overdue, and deal with it."""
-        references = list(self._flying)
-        now = time.monotonic()
-        due = min((ticket.due for _, ticket in self._flying.values() if ticket), default=None)
-        overdue = due is not None and due <= now
-        timeout = self._resources.wait if due is None else max(0.0, due - now)
-        ready = []
-        # A wait costs in step with the pool's size, so a large pool takes results in batches. So does a driver that
-        # comes back past a deadline, as a job may have ended in time.
-        if len(references) > 4 or overdue:
-            ready, _ = ray.wait(references, num_returns=len(references), timeout=GATHER * len(references))
-        if not ready:
-            ready, _ = ray.wait(references, timeout=min(timeout, 1e6))
-        if not ready and due is None:
-            raise RunError(f"No rollout worker came up within {timeout:g} s. Check the nodes, or raise resources.wait.")
-        for reference in ready:
-            if reference in self._flying:
-                self._receive(reference, finished)
-        if overdue:
-            self._end_overdue_jobs(now)
-
-    def _end_overdue_jobs(self, now: float) -> None:
-        for reference, (worker, ticket) in list(self._flying.items()):
-            if ticket and ticket.due <= now and reference in self._flying:
-                if ticket.late:
-                    raise Deadline.missed(self._allowed(ticket))
-                self._retries.note(f"it passed its deadline of {self._allowed(ticket):g} s, as if it hung")
-                ticket.late += 1
-                self._replace(worker)
-                self._probe_the_idle()
-
-    def _receive(self, reference: Any, finished: dict[int, Any]) -> None:
-        worker, ticket = self._flying[reference]
-        try:
-            reply = ray.get(reference)
-        except ray.exceptions.RayError as error:
-            self._handle_death(worker, ticket, error)
+    def _receive(self, worker: _Worker, ticket: _Ticket, reply: Reply | Exception) -> None:
+        if ticket not in worker.running:  # The worker has been replaced since.
             return
-        del self._flying[reference]
-        self._idle.extend([worker] * (1 if worker.started else self._slots))
-        if ticket:
-            self._take_reply(worker, ticket, reply, finished)
-        else:
-            worker.started = True
-            worker.node = reply
-
-    def _take_reply(self, worker: _Worker, ticket: _Ticket, reply: Reply, finished: dict[int, Any]) -> None:
+        if isinstance(reply, Exception):
+            self._handle_death(worker, ticket, reply)
+            return
+        worker.running.remove(ticket)
         self._busy_seconds += reply.seconds
         self._memory_mb = max(self._memory_mb, reply.memory_mb)
-        if reply.error:
-            raise reply.error
-        if reply.trace:
-            ticket.raised += 1
-            if ticket.raised == ATTEMPTS:
-                raise failed(reply.trace)
-            self._retries.note(reply.summary)
-            self._again.append(ticket)
-        else:
-            self._deadline.note(reply.seconds)
-            finished[ticket.index] = reply.value
+        # The pool's health is up to date before the batch ends, as its caller may ask at once.
         if reply.trace or reply.memory_mb > self._resources.worker_memory_mb:
             self._replace(worker, gently=True)
+        if ticket.batch in self._batches:
+            self._take_reply(worker, ticket, reply)
 
-    def _handle_death(self, worker: _Worker, ticket: _Ticket | None, error: Exception) -> None:
-        failed_starts = 0 if worker.started else worker.failed_starts + 1
-        if failed_starts >= DEATHS:
-            raise RunError(f"{DEATHS} workers died while starting. Ray says:\n{error}") from None
-        if ticket:
-            ticket.died_on.append(worker.node)
-            if _is_to_blame(ticket):
-                raise RunError(
-                    f"{DEATHS} workers died under one job: the environment may be exiting or crashing its process. "
-                    f"With workers=0, raywm can say where it exits. Ray says:\n{error}"
-                ) from None
+    def _take_reply(self, worker: _Worker, ticket: _Ticket, reply: Reply) -> None:
+        batch = ticket.batch
+        if reply.error:
+            self._end(batch, reply.error)
+        elif reply.trace:
+            ticket.raised += 1
+            if ticket.raised == ATTEMPTS:
+                self._end(batch, failed(reply.trace))
+            else:
+                self._retries.note(reply.summary)
+                self._queue_of(batch).appendleft(ticket)
+        else:
+            self._deadline.note(reply.seconds)
+            batch.results[ticket.index] = reply.value
+            batch.ran_on = worker.index
+            batch.count_done()
+            if batch.ended.is_set():
+                self._batches.remove(batch)
+
+    def _end(self, batch: Batch, error: Exception) -> None:
+        """Fail a batch. Its queued jobs are passed over, and those that run on for long lose their workers."""
+        if batch not in self._batches:
+            return
+        self._batches.remove(batch)
+        for worker in self._workers.values():
+            for ticket in worker.running:
+                if ticket.batch is batch:
+                    ticket.due = min(ticket.due, time.monotonic() + GRACE)
+        batch.fail(error)
+
+    def _fail_all(self, error: Exception) -> None:
+        for batch in list(self._batches):
+            self._end(batch, error)
+
+    def _check_deadlines(self) -> None:
+        now = time.monotonic()
+        for worker in list(self._workers.values()):
+            overdue = [ticket for ticket in worker.running if ticket.due <= now]
+            if overdue:
+                self._handle_overdue(worker, overdue[0])
+        wait = self._resources.wait
+        if any(worker.node for worker in self._workers.values()):
+            self._served_at = now
+        elif now - self._served_at > wait:
+            self._fail_all(
+                RunError(f"No rollout worker came up within {wait:g} s. Check the nodes, or raise resources.wait.")
+            )
+
+    def _handle_overdue(self, worker: _Worker, ticket: _Ticket) -> None:
+        self._replace(worker)
+        if ticket.batch not in self._batches:
+            return
+        if ticket.late:
+            self._end(ticket.batch, guards.hung(self._allowed(ticket)))
+            return
+        self._retries.note(f"it passed its deadline of {self._allowed(ticket):g} s, as if it hung")
+        ticket.late += 1
+        self._probe_the_idle()
+
+    def _handle_death(self, worker: _Worker, ticket: _Ticket, error: Exception) -> None:
+        ticket.died_on += (worker.node,)
+        self._replace(worker)
+        self._probe_the_idle()
+        if _is_to_blame(ticket):
+            message = (
+                f"{DEATHS} workers died under one job: the environment may be exiting or crashing its process. "
+                f"With workers=0, raywm can say where it exits. Ray says:\n{error}"
+            )
+            self._end(ticket.batch, RunError(message))
+        else:
             self._retries.note("its worker died. The environment exited or crashed, or the worker's node was lost")
-        self._replace(worker, failed_starts=failed_starts)
-        if ticket:
-            self._probe_the_idle()
+
+    def _start_worker(self, index: int, failed_starts: int = 0) -> None:
+        self._workers[index] = _Worker(index, self._new_actor(index), failed_starts)
+        self._probe(self._workers[index])
+
+    def _new_actor(self, index: int) -> Any:
+        own = index * len(self.servers) // self.workers
+        servers = self.servers[own:] + self.servers[:own]
+        options = self._layout.worker_options(index, self._group)
+        return RemoteWorker.options(**options, max_concurrency=self._slots).remote(
+            f"{self._name}/rollout-{index}", self._code, make.FACTORIES, servers, self._layout.prefer_faster
+        )
+
+    def _probe(self, worker: _Worker) -> None:
+        worker.answers = False
+        self._when_back(worker.actor.ready.remote(), partial(self._take_answer, worker))
+
+    def _probe_the_idle(self) -> None:
+        """A lost node takes its idle workers too, and a job must not be blamed for finding them dead one by one."""
+        for worker in self._workers.values():
+            if worker.answers and not worker.running:
+                self._probe(worker)
+
+    def _take_answer(self, worker: _Worker, answer: str | Exception) -> None:
+        if self._workers[worker.index] is not worker:
+            return
+        if isinstance(answer, Exception):
+            failed_starts = 0 if worker.node else worker.failed_starts + 1
+            self._replace(worker, failed_starts=failed_starts)
+            if failed_starts >= DEATHS:
+                self._fail_all(RunError(f"{DEATHS} workers died while starting. Ray says:\n{answer}"))
+        else:
+            worker.node = answer
+            worker.answers = True
+            self._lock.notify_all()
+
+    def _replace(self, worker: _Worker, gently: bool = False, failed_starts: int = 0) -> None:
+        """On a lost node the new actor stays pending, and joins when the node comes back."""
+        if gently:
+            ray.wait([worker.actor.close.remote()], timeout=5)
+        ray.kill(worker.actor)
+        self._restarts += 1
+        self._start_worker(worker.index, failed_starts)
+        for ticket in reversed([*worker.running, *worker.wanted_by]):
+            self._queue_of(ticket.batch).appendleft(ticket)
+        worker.running = []
+
+
+def take_all(items: queue.SimpleQueue[T], timeout: float) -> list[T]:
+    """All that a queue holds, after waiting this long for the first."""
+    try:
+        taken = [items.get(timeout=timeout)]
+    except queue.Empty:
+        return []
+    while not items.empty():
+        taken.append(items.get())
+    return taken
 
 
 def _is_to_blame(ticket: _Ticket) -> bool:
