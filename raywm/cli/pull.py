@@ -22,7 +22,8 @@ def command(
     on_head = cluster is not None or address is not None
     if not on_head and not copies.is_uri(run):
         raise InputError(f"{run} names a folder on this machine. Add --cluster or --address, or give a URI.")
-    out = (out or Path("runs", PurePosixPath(run.partition("?")[0] if copies.is_uri(run) else run).name)).expanduser()
+    location = run.partition("?")[0] if copies.is_uri(run) else run
+    out = (out or Path("runs", PurePosixPath(location).name)).expanduser()
     with copies.receiving(out) as folder:
         if on_head:
             remote.Head(cluster, address).fetch(run, folder)

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import os
 import shutil
 import socket
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +16,10 @@ from moto.server import ThreadedMotoServer
 
 import raywm
 from raywm.cli import logs, pull, status, stop
+from raywm.runs import copies
 from raywm.runs.checkpoints import Checkpoints
 from raywm.runs.mirror import storage
+from raywm.runs.mirror.claims import Claims
 from tests.distributed.tuning.watching import until
 from tests.helpers import last, toy
 
@@ -183,3 +187,135 @@ def test_storage_that_cannot_be_written_is_refused_soon(write, endpoint, tmp_pat
             with pytest.raises(raywm.InputError, match="Check the URI"):
                 raywm.launch(write(toy()), out=uri)
             assert time.monotonic() - began < 30
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def pulled(uri, folder):
+    pull.command(uri, folder)
+    return {name: data for name, data in files_in(folder).items() if name != copies.PULLED}
+
+
+@pytest.mark.parametrize(
+    ("uri", "method", "ending"),
+    [
+        ("file", "put", "status.json"),
+        ("file", "put", ".ckpt"),
+        ("file", "put", storage.MANIFEST),
+        ("file", "delete", ".ckpt"),
+        ("s3", "put", storage.MANIFEST),
+    ],
+    indirect=["uri"],
+)
+def test_a_writer_that_wakes_in_mid_upload_harms_nothing(method, ending, uri, write, machine, tmp_path, monkeypatch):
+    """The first writer sleeps just before a request, after every check that it could make."""
+    asleep, woken = threading.Event(), threading.Event()
+    request = getattr(storage.Bucket, method)
+
+    def sleepy(bucket, name, *arguments):
+        has_trained = len(list(first.folder.rglob("*.ckpt"))) > 1
+        if name.endswith(ending) and has_trained and not asleep.is_set():
+            asleep.set()
+            woken.wait(120)
+        request(bucket, name, *arguments)
+
+    run = raywm.launch(write(toy(checkpoint={"every": 0})), out=uri)
+    first = storage.Mirror(uri)
+    first.reclaim()
+
+    def train_on():
+        with first.following(run, print):
+            monkeypatch.setattr(storage.Bucket, method, sleepy)
+            oldest = min(run.path.rglob("*.ckpt"))
+            oldest.rename(oldest.with_name("000000000.ckpt"))
+            (run.path / "trials/seed0/status.json").touch()
+            until(run.stop_request.exists)
+
+    with ThreadPoolExecutor(1) as thread:
+        sleeper = thread.submit(train_on)
+        try:
+            assert asleep.wait(60)
+            machine()
+            monkeypatch.setattr(storage, "STALE", 0.0)
+            raywm.resume(uri, ["stop.iterations=6"])
+            before = pulled(uri, tmp_path / "before")
+        finally:
+            woken.set()
+        with pytest.raises(raywm.RunError, match=f"taken over by .* kept in {first.folder}"):
+            sleeper.result()
+    assert pulled(uri, tmp_path / "after") == before
+    assert (run.path / "trials/seed0/checkpoints/000000000.ckpt").exists()
+    machine()
+    assert raywm.resume(uri, ["stop.iterations=7"]).metrics["iteration"].to_pylist() == list(range(1, 8))
+
+
+def test_of_two_launches_that_both_found_the_uri_empty_one_trains(write, machine, launch, tmp_path):
+    uri = (tmp_path / "run").as_uri()
+    late = storage.Mirror(uri)
+    shutil.copytree(launch(toy(seed=9)).path, late.claim())
+    machine()
+    raywm.launch(write(toy()), out=uri)
+    before = files_in(tmp_path / "run")
+    with pytest.raises(raywm.InputError, match="another process"), late.following(raywm.open_run(late.folder), print):
+        pytest.fail("It must not train.")
+    assert files_in(tmp_path / "run") == before
+
+
+def test_of_claims_that_all_see_each_other_exactly_one_wins(tmp_path, monkeypatch):
+    claims = Claims(storage.Bucket(tmp_path.as_uri()))
+    together = threading.Barrier(4)
+    renew = Claims.renew
+    monkeypatch.setattr(Claims, "renew", lambda *arguments: (renew(*arguments), together.wait()))
+    with ThreadPoolExecutor(4) as threads:
+        won = [name for name in threads.map(claims.make, [{"claim": 1}] * 4) if name]
+    assert len(won) == 1 and won == [path.name for path in (tmp_path / "claims").iterdir()]
+
+
+def test_a_users_files_outlive_resumes_and_a_takeover(write, machine, tmp_path, monkeypatch):
+    uri = (tmp_path / "run").as_uri()
+    working = raywm.launch(write(toy()), out=uri).path
+    home = os.environ["XDG_CACHE_HOME"]
+    mine = [tmp_path / "run/notes.txt", tmp_path / "run/trials/seed0/a.onnx", working / "trials/seed0/b.onnx"]
+    for path in mine:
+        path.write_text("mine")
+    machine()
+    raywm.resume(uri, ["stop.iterations=5"])
+    assert raywm.open_run(tmp_path / "run").status()["trials"][0]["iteration"] == 5
+    manifest = tmp_path / "run" / storage.MANIFEST
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"running": True, "time": 0}))
+    monkeypatch.setenv("XDG_CACHE_HOME", home)
+    assert raywm.resume(uri, ["stop.iterations=6"]).metrics["iteration"].to_pylist() == list(range(1, 7))
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert list(working.parent.iterdir()) == [working]
+    assert not (tmp_path / "run/run.json").exists(), "An outdated run is left where a reader could take it as current."
+
+
+def test_work_that_was_never_sent_is_set_aside(write, machine, tmp_path, monkeypatch):
+    uri = (tmp_path / "run").as_uri()
+    working = raywm.launch(write(toy()), out=uri).path
+    home = os.environ["XDG_CACHE_HOME"]
+    origin = (working / storage.ORIGIN).rename(tmp_path / "origin")
+    unsent = last(raywm.resume(working, ["stop.iterations=9"]))
+    origin.rename(working / storage.ORIGIN)
+    machine()
+    raywm.resume(uri, ["stop.iterations=5"])
+    monkeypatch.setenv("XDG_CACHE_HOME", home)
+    assert raywm.resume(uri, ["stop.iterations=6"]).status()["trials"][0]["iteration"] == 6
+    assert last(raywm.open_run(f"{working}-kept-1")) == unsent
+    assert storage.mirror_of(f"{working}-kept-1") is None
+
+    shutil.rmtree(tmp_path / "run")  # Now the working folder is the only copy.
+    raywm.launch(write(toy()), out=uri)
+    assert raywm.open_run(f"{working}-kept-2").status()["trials"][0]["iteration"] == 6
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_a_mirror_without_claims_opens_and_resumes(running, launch, tmp_path):
+    folder = shutil.copytree(launch(toy()).path, tmp_path / "mirror")
+    manifest = {"format": 1, "writer": "gone:/run", "running": running, "time": 0, "files": copies.stamps(folder)}
+    (folder / storage.MANIFEST).write_text(json.dumps(manifest))
+    raywm.resume(folder.as_uri(), ["stop.iterations=6"])
+    pull.command(folder.as_uri(), tmp_path / "copy")
+    assert last(raywm.open_run(tmp_path / "copy")) == last(launch(toy(stop={"iterations": 6})))

@@ -1,11 +1,13 @@
 """A folder at a pyarrow filesystem URI, in which a file appears only once it is whole."""
 
 import contextlib
+import copy
 import io
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 from urllib.parse import urlsplit
 
 from raywm.errors import InputError
@@ -13,6 +15,7 @@ from raywm.runs.bounded import within
 
 PATIENCE = 15  # seconds for a small request
 READS = 5
+PARTIAL = ".raywm-partial"
 REMEDY = "Check the URI, that its bucket exists, and this machine's credentials."
 
 
@@ -22,10 +25,16 @@ class Bucket:
 
         parts = urlsplit(uri)
         self.uri = uri
-        self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")  # with no secret
+        host = parts.netloc.rpartition("@")[2]
+        self.name = f"{parts.scheme}://{host}{parts.path}".rstrip("/")  # It holds no secret.
         with self.explained("open"):
             self._fs, root = within(PATIENCE, lambda: fs.FileSystem.from_uri(uri))
         self._root = root.rstrip("/")
+
+    def inside(self, folder: str) -> Self:
+        inner = copy.copy(self)
+        inner._root = f"{self._root}/{folder}".rstrip("/")
+        return inner
 
     @contextlib.contextmanager
     def explained(self, verb: str) -> Iterator[None]:
@@ -53,13 +62,12 @@ class Bucket:
 
     def download(self, name: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f"{target.name}.partial")
         try:
-            with partial.open("wb") as file:
+            with target.open("wb") as file:
                 self._copy(name, file)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        except BaseException:
+            target.unlink(missing_ok=True)
+            raise
 
     def _copy(self, name: str, target: IO[bytes]) -> None:
         """S3 cuts an object that is replaced during a read to its old length, so such a read is made again."""
@@ -74,17 +82,36 @@ class Bucket:
         raise OSError(f"{name} changed during each of {READS} reads")
 
     def put(self, name: str, source: Path | bytes) -> None:
-        path, on_disk = f"{self._root}/{name}", self._fs.type_name == "local"
-        if on_disk:  # an object store needs no folders, and shows an object only once it is whole
-            self._fs.create_dir(path.rpartition("/")[0])
-        with self._fs.open_output_stream(path + ".partial" * on_disk, compression=None) as sink:
-            if isinstance(source, bytes):
-                sink.write(source)
-            else:
-                with source.open("rb") as file:
-                    shutil.copyfileobj(file, sink, 2**22)
-        if on_disk:
-            self._fs.move(path + ".partial", path)
+        path = f"{self._root}/{name}"
+        if self._fs.type_name != "local":  # An object store needs no folders, and shows only whole objects.
+            self._write(path, source)
+            return
+        partial = f".{uuid.uuid4().hex}{PARTIAL}"
+        self._fs.create_dir(path.rpartition("/")[0])
+        try:
+            self._write(f"{self._root}/{partial}", source)
+            self._fs.move(f"{self._root}/{partial}", path)
+        finally:
+            self.delete(partial)
+
+    def _write(self, path: str, source: Path | bytes) -> None:
+        with (
+            io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+            self._fs.open_output_stream(path, compression=None) as sink,
+        ):
+            shutil.copyfileobj(file, sink, 2**22)
+
+    def probe(self) -> None:
+        """Raise if nothing can be written here."""
+        name = f".{uuid.uuid4().hex}{PARTIAL}"
+        self.put(name, b"")
+        self.delete(name)
+
+    def remove_partial_files(self) -> None:
+        """Delete what a kill left of `put`."""
+        for name in self.names():
+            if name.endswith(PARTIAL):
+                self.delete(name)
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):

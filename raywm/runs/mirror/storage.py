@@ -1,30 +1,32 @@
 """Runs at a pyarrow filesystem URI. Training works in a local folder, which is mirrored after checkpoints."""
 
 import contextlib
-import hashlib
 import json
 import os
-import shutil
-import socket
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from urllib.parse import urlsplit
+from pathlib import Path, PurePosixPath
 
 from raywm import stored
 from raywm.errors import InputError, RunError
 from raywm.runs import copies, locks
 from raywm.runs.bounded import within
-from raywm.runs.mirror.bucket import PATIENCE, REMEDY, Bucket
+from raywm.runs.mirror import claims
+from raywm.runs.mirror.bucket import PARTIAL, PATIENCE, REMEDY, Bucket
+from raywm.runs.mirror.upload import MANIFEST, TakenOver, Uploader, in_parallel
+from raywm.runs.mirror.working import ORIGIN, WorkingFolder
 from raywm.runs.run import Run, open_run
+from raywm.runs.scratch import scratch_folder
 from raywm.stored import Tree
+from raywm.upgrade import copies as older
 
-MANIFEST = "mirror.json"  # written last, so it lists only files that have arrived
-ORIGIN = ".uri"  # in a working folder: where it is mirrored
-TICK, HEARTBEAT, STALE = 2.0, 20.0, 90.0  # seconds
+TAKEOVERS = "takeovers"  # It has a folder for each writer that took over from one that did not say it had ended.
+STOP = "stop"
+TICK = 2.0  # Seconds between two looks for a stop request, a later claim or a new checkpoint.
+HEARTBEAT = 20.0  # Seconds between two signs of life.
+STALE = 90.0  # Seconds without one, after which a writer counts as lost.
 FETCHES = 3
 _SUMMARY = ("run.json", "trial.json", "status.json", "cut", "log.txt")
 
@@ -32,164 +34,195 @@ _SUMMARY = ("run.json", "trial.json", "status.json", "cut", "log.txt")
 class Mirror:
     def __init__(self, uri: str) -> None:
         self._bucket = Bucket(uri)
+        self._claims = claims.Claims(self._bucket)
+        self._working = WorkingFolder(self._bucket)
         self.name = self._bucket.name
-        digest = hashlib.sha256(f"{self.name}?{urlsplit(uri).query}".encode()).hexdigest()[:10]
-        self.folder = stored.cache_folder() / f"{self.name.rpartition('/')[2][:80]}-{digest}"
-        self._me = f"{socket.gethostname()}:{self.folder}"
-        self._sent: Tree = {}
-        self._announcing = threading.Lock()
+        self.folder = self._working.path
+        self._found: Tree = {}  # The state of the URI that a launch or a resume was decided on.
+        self._fetched: copies.Stamps | None = None
 
     def manifest(self) -> Tree:
-        """`files`, `writer`, and whether the run is `running`: it said so, and lately."""
+        """The run's `files` and their `place`, its latest `writer`, and whether that is `running`."""
+        state = self._state()
+        if not state["manifest"]:
+            raise self._no_run()
+        return state["manifest"] | {"writer": state["holder"]["writer"], "running": _is_running(state)}
+
+    def _no_run(self) -> InputError:
+        return InputError(f"{self.name} holds no run. {REMEDY}")
+
+    def _state(self) -> Tree:
+        """The newest `manifest`, and the `holder`: that, or a later claim whose first upload has not arrived."""
 
         def read() -> Tree:
-            if not self._bucket.has(MANIFEST):
-                raise InputError(f"{self.name} holds no run. {REMEDY}")
-            return json.loads(self._bucket.read(MANIFEST))
+            manifest = self._read_manifest()
+            holder = self._claims.newest(after=manifest.get("claim", 0))
+            return {"manifest": manifest, "holder": holder or manifest}
 
         with self._bucket.explained("read"):
-            manifest = within(PATIENCE, read)
-        stored.check_format("mirror", manifest.get("format"), self.name)
-        return manifest | {"running": manifest["running"] and time.time() - manifest["time"] < STALE}
+            return within(PATIENCE, read)
 
-    def _require_writable(self) -> None:
-        def probe() -> None:
-            self._bucket.put("stop", b"")  # which also clears a request that an earlier session left
-            self._bucket.delete("stop")
-
-        with self._bucket.explained("write to"):
-            within(PATIENCE, probe)
+    def _read_manifest(self) -> Tree:
+        takeovers = sorted(filter(str.isdecimal, self._bucket.inside(TAKEOVERS).names()), reverse=True)
+        for place in (*(f"{TAKEOVERS}/{name}" for name in takeovers), ""):
+            if not self._bucket.inside(place).has(MANIFEST):
+                continue
+            manifest = json.loads(self._bucket.inside(place).read(MANIFEST))
+            stored.check_format("mirror", manifest.get("format"), self.name)
+            for path in map(PurePosixPath, manifest["files"]):
+                if path.is_absolute() or ".." in path.parts:
+                    raise InputError(f"{self.name}/{MANIFEST} is damaged: it lists {path}.")
+            return older.manifest(manifest) | {"place": place}
+        return {}
 
     def claim(self) -> Path:
         """Make sure that a new run can go here. Gives its working folder."""
         with self._bucket.explained("write to"):
-            found = within(PATIENCE, self._bucket.names)
-        if MANIFEST in found:
+            names = within(PATIENCE, self._bucket.names)
+        self._found = self._state()
+        if self._found["manifest"]:
             raise InputError(f"{self.name} already holds a run. Go on with it (raywm resume), or choose another --out.")
-        if found:
+        if not self._found["holder"] and any(name != claims.FOLDER and not name.endswith(PARTIAL) for name in names):
             raise InputError(f"{self.name} exists and is not empty. Choose another --out.")
-        self._require_writable()
-        self._clear()
+        self._require_free()
+        self._working.set_aside()
         return self.folder
 
     def reclaim(self) -> Path:
         """Bring the working folder up to date for a resume, and give it."""
-        manifest = self.manifest()
-        mine = manifest["writer"] == self._me
-        if manifest["running"] and not mine:
-            raise InputError(
-                f"{self.name} is being run by {manifest['writer'].partition(':')[0]}. End it with raywm stop; if that "
-                f"machine is lost, resume {STALE:g} s after its last sign of life."
-            )
-        locks.require_free(self.folder / "lock")
-        self._require_writable()
-        if mine and (self.folder / ORIGIN).exists():  # then the folder is at least as new as its mirror
-            self._sent = manifest["files"]
-        else:
-            self._clear()
-            self.fetch(self.folder)
-            self._sent = self._stamps(self.folder)
+        self._found = self._state()
+        if not self._found["holder"]:
+            raise self._no_run()
+        self._require_free()
+        if not self._was_last_written_here():  # Otherwise the folder is at least as new as its mirror.
+            with copies.arrival(self.folder) as arrived:
+                self.fetch(arrived)
+                self._fetched = copies.stamps(arrived)
+                self._working.refresh(arrived)
         return self.folder
 
-    def _clear(self) -> None:
-        if self.folder.exists():
-            with locks.acquire(self.folder / "lock"):
-                shutil.rmtree(self.folder)
+    def _was_last_written_here(self) -> bool:
+        holder = self._found["holder"]
+        return bool(holder) and holder["writer"] == self._working.writer
+
+    def _require_free(self) -> None:
+        if _is_running(self._found) and not self._was_last_written_here():
+            raise InputError(
+                f"{self.name} is being run by {_host(self._found['holder']['writer'])}. End it with raywm stop; "
+                f"if that machine is lost, try again {STALE:g} s after its last sign of life."
+            )
+        locks.require_free(self.folder / "lock")
+        with self._bucket.explained("write to"):
+            within(PATIENCE, self._bucket.probe)
 
     def fetch(self, folder: Path, summary_only: bool = False) -> Tree:
-        """Download the run, and give the manifest that was followed."""
-        have: Tree = {}
+        """Download the run into an empty folder, and give the manifest that was followed."""
+        have: copies.Stamps = {}
 
-        def get(name: str, stamp: list[int]) -> None:
-            if not (target := folder / name).resolve().is_relative_to(folder.resolve()):
-                raise InputError(f"{self.name}/{MANIFEST} is damaged: it lists {name}.")
-            if have.get(name) != stamp:
-                with contextlib.suppress(FileNotFoundError):
-                    self._bucket.download(name, target)
-                    have[name] = stamp
+        def get(name: str) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                self._bucket.inside(manifest["place"]).download(name, folder / name)
+                have[name] = wanted[name]
 
-        for _ in range(FETCHES):  # a live run deletes files as it goes, and its next manifest names their successors
+        for _ in range(FETCHES):  # A live run deletes files as it goes, and its next manifest names their successors.
             manifest = self.manifest()
-            files = {n: s for n, s in manifest["files"].items() if not summary_only or n.split("/")[-1] in _SUMMARY}
-            with self._bucket.explained("read"), ThreadPoolExecutor(8) as threads:
-                list(threads.map(get, files, files.values()))
-            if not (missing := files.keys() - have.keys()):
+            wanted = manifest["files"]
+            if summary_only:
+                wanted = {name: stamp for name, stamp in wanted.items() if PurePosixPath(name).name in _SUMMARY}
+            for name in [name for name, stamp in have.items() if wanted.get(name) != stamp]:
+                (folder / name).unlink()
+                del have[name]
+            with self._bucket.explained("read"):
+                in_parallel(get, wanted.keys() - have.keys())
+            missing = wanted.keys() - have.keys()
+            if not missing:
                 break
-        if lost := sorted(name for name in missing if "/checkpoints/" not in name):  # a checkpoint has a fallback
+        if lost := sorted(name for name in missing if "/checkpoints/" not in name):  # A checkpoint has a fallback.
             raise InputError(f"{self.name} is damaged: it lacks {lost[0]}. Put the file back.")
         return manifest
 
-    @staticmethod
-    def _stamps(folder: Path) -> Tree:
-        stats = {name: (folder / name).stat() for name in copies.contents(folder)}
-        return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}
-
-    def push(self, running: bool) -> None:
-        """Send what has changed. Old checkpoints go only once the manifest names their successors."""
-        with copies.snapshot(self.folder) as frozen, ThreadPoolExecutor(8) as threads:
-            stamps = self._stamps(frozen)
-            changed = [name for name, stamp in stamps.items() if self._sent.get(name) != stamp]
-            for batch in ([n for n in changed if not n.endswith(".ckpt")], [n for n in changed if n.endswith(".ckpt")]):
-                list(threads.map(lambda name: self._bucket.put(name, frozen / name), batch))
-        outdated = self._sent.keys() - stamps.keys()
-        self._announce(running, stamps)
-        with ThreadPoolExecutor(8) as threads:
-            list(threads.map(self._bucket.delete, outdated))
-
-    def _announce(self, running: bool, arrived: Tree | None = None) -> None:
-        """Write the manifest. With no new files, that only renews this machine's hold on the run."""
-        with self._announcing:
-            files = self._sent if arrived is None else arrived
-            manifest = {"format": stored.FORMATS["mirror"], "writer": self._me, "running": running, "time": time.time()}
-            self._bucket.put(MANIFEST, json.dumps(manifest | {"files": files}).encode())
-            self._sent = files
-
-    def _beat(self, ended: threading.Event) -> None:
-        """An upload may outlast STALE, after which another machine could resume a run that is still live."""
-        while not ended.wait(HEARTBEAT):
-            with contextlib.suppress(OSError):  # The uploads meet the same fault, and report it.
-                self._announce(running=True)
+    def _take(self) -> Uploader:
+        """Claim the run, unless someone has written to it since `claim` or `reclaim` looked."""
+        holder = self._found["holder"] or {"claim": 0, "place": "", "running": False}
+        number = holder["claim"] + 1
+        # This process has the working folder's lock, so an earlier one that worked there has certainly ended.
+        may_wake = holder["running"] and not self._was_last_written_here()
+        self._working.bind()
+        record = {
+            "claim": number,
+            "place": f"{TAKEOVERS}/{number:06}" if may_wake else holder["place"],
+            "writer": self._working.writer,
+            "running": True,
+            "time": time.time(),
+        }
+        previous = self._found["manifest"]
+        claim = self._claims.make(record) if self._state() == self._found else None
+        if claim and self._read_manifest() != previous:
+            self._claims.withdraw(claim)
+            claim = None
+        if not claim:
+            raise InputError(
+                f"another process has just begun to write {self.name}, so this one has not. "
+                "See raywm status, or choose another --out."
+            )
+        self._bucket.delete(STOP)  # It was meant for an earlier writer.
+        if self._fetched is not None:
+            previous = previous | {"files": previous["files"] | self._fetched}
+        return Uploader(self._bucket, self._working.receipt, claim, record, previous)
 
     @contextlib.contextmanager
     def following(self, run: Run, say: Callable[[str], None]) -> Iterator[None]:
         """Mirror the run while it trains, and once more however it ends."""
-        stored.write_atomic(self.folder / ORIGIN, self._bucket.uri.encode())
-        (self.folder / ORIGIN).chmod(0o600)  # a URI may hold a secret
-        with self._bucket.explained("write to"):
-            self.push(running=True)
-        ended = threading.Event()
-        thread = threading.Thread(target=self._follow, args=(run, say, ended), daemon=True)
-        thread.start()
-        uploaded = threading.Event()
-        heart = threading.Thread(target=self._beat, args=(uploaded,), daemon=True)
-        heart.start()
+        if self._working.kept:
+            say(f"The working folder held files that {self.name} lacks. It is kept as {self._working.kept}")
         try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
-            try:
-                try:
-                    self.push(running=True)
-                finally:
-                    uploaded.set()
-                    heart.join()
-                self._announce(running=False)
-            except OSError as error:
-                raise RunError(
-                    f"The run is whole in {self.folder}, but {self.name} is behind: {error}. Mend that, then resume."
-                ) from None
+            with self._uploading() as uploader, _in_background(self._follow, uploader, run, say):
+                yield
+        except TakenOver as error:
+            raise RunError(
+                f"{self.name} was taken over by {_host(str(error))} while this process gave no sign of life, so this "
+                f"one has stopped. The run there is unharmed, and the work done here is kept in {self.folder}"
+            ) from None
 
-    def _follow(self, run: Run, say: Callable[[str], None], ended: threading.Event) -> None:
-        seen, pushed_at, failing = set[Path](), time.monotonic(), False
+    @contextlib.contextmanager
+    def _uploading(self) -> Iterator[Uploader]:
+        with self._bucket.explained("write to"):
+            uploader = self._take()
+        with contextlib.ExitStack() as beating:
+            beating.enter_context(_in_background(_beat, uploader))
+            with self._bucket.explained("write to"):
+                uploader.push()
+            try:
+                yield uploader
+            finally:
+                try:
+                    uploader.push()
+                    beating.close()
+                    uploader.announce(running=False)  # Nothing may follow this: a successor will use the same place.
+                except OSError as error:
+                    raise RunError(
+                        f"The run is whole in {self.folder}, but {self.name} is behind: {error}. "
+                        "Mend that, then resume."
+                    ) from None
+
+    def _follow(self, uploader: Uploader, run: Run, say: Callable[[str], None], ended: threading.Event) -> None:
+        seen: set[Path] = set()
+        pushed_at = time.monotonic()
+        failing = False
         while not ended.wait(TICK):
             try:
-                if self._bucket.has("stop"):
+                uploader.require_claim()
+                if self._bucket.has(STOP):
                     run.stop_request.touch()
                 checkpoints = set(run.path.glob("trials/*/checkpoints/*.ckpt"))
                 if checkpoints != seen or time.monotonic() - pushed_at > HEARTBEAT:
-                    self.push(running=True)
-                    seen, pushed_at, failing = checkpoints, time.monotonic(), False
+                    uploader.push()
+                    seen = checkpoints
+                    pushed_at = time.monotonic()
+                    failing = False
+            except TakenOver:
+                run.stop_request.touch()  # The last push meets the same claim, and reports it.
+                return
             except OSError as error:
                 if not failing:
                     say(f"Cannot write to {self.name}; training goes on, and it will be tried again: {error}")
@@ -200,11 +233,39 @@ class Mirror:
         if not self.manifest()["running"]:
             return False
         with self._bucket.explained("write to"):
-            self._bucket.put("stop", b"")
-            while self.manifest()["running"]:  # an object store has nothing to wait on
+            while self.manifest()["running"]:  # An object store has nothing to wait on.
+                self._bucket.put(STOP, b"")  # A writer that is just starting clears it.
                 time.sleep(TICK)
-            self._bucket.delete("stop")
+            self._bucket.delete(STOP)
         return True
+
+
+def _is_running(state: Tree) -> bool:
+    return any(record and record["running"] and time.time() - record["time"] < STALE for record in state.values())
+
+
+def _host(writer: str) -> str:
+    return writer.partition(":")[0]
+
+
+def _beat(uploader: Uploader, ended: threading.Event) -> None:
+    """An upload may outlast STALE, after which another machine could take over a run that is still live."""
+    while not ended.wait(HEARTBEAT):
+        with contextlib.suppress(OSError, TakenOver):  # The uploads meet the same fault, and report it.
+            uploader.announce()
+
+
+@contextlib.contextmanager
+def _in_background(loop: Callable[..., None], *arguments: object) -> Iterator[None]:
+    """`loop` is also given an event, which is set when the block ends."""
+    ended = threading.Event()
+    thread = threading.Thread(target=loop, args=(*arguments, ended), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def mirror_of(where: str | os.PathLike[str]) -> Mirror | None:
@@ -221,8 +282,8 @@ def viewed(where: str, summary_only: bool = True) -> Iterator[Run]:
     if not copies.is_uri(where):
         yield open_run(where)
         return
-    with tempfile.TemporaryDirectory(prefix="raywm-view-") as scratch:
-        running = Mirror(where).fetch(Path(scratch), summary_only)["running"]
-        run = Run(Path(scratch))
+    with scratch_folder(Path(tempfile.gettempdir()), "raywm-view-") as folder:
+        running = Mirror(where).fetch(folder, summary_only)["running"]
+        run = Run(folder)
         with locks.acquire(run.lock) if running else contextlib.nullcontext():
             yield run
