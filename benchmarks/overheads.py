@@ -16,7 +16,7 @@ LARGE = """
 algorithm: es
 env: {id: HalfCheetah-v5, max_steps: 5}
 stop: {iterations: 2}
-search: {population: 256}
+search: {method: openes, population: 256}
 """
 
 

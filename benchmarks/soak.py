@@ -26,7 +26,7 @@ def make():
 EXPERIMENT = """
 algorithm: es
 env: {id: "sleepy.py:make", max_steps: 3}
-search: {population: 8}
+search: {method: openes, population: 8}
 workers: 2
 resources: {dashboard: false}
 """

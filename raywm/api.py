@@ -17,7 +17,7 @@ from raywm.runs.loading import load_plan
 from raywm.runs.mirror.storage import Mirror, mirror_of
 from raywm.runs.progress import Progress, Quiet
 from raywm.runs.run import open_run
-from raywm.runs.session import Session, default_folder, pin_threads, require_unused, versions
+from raywm.runs.session import Session, default_folder, require_unused, versions
 from raywm.runs.signals import graceful_signals
 from raywm.runs.watchers.base import Row, Watcher
 from raywm.runs.watchers.registry import make_watchers
@@ -44,7 +44,7 @@ def launch(
     progress = progress or _default_progress()
     with contextlib.ExitStack() as stack:
         stack.callback(instances.close_all)
-        plan = pin_threads(experiment if isinstance(experiment, Plan) else load_plan(experiment, overrides))
+        plan = experiment if isinstance(experiment, Plan) else load_plan(experiment, overrides)
         mirror = Mirror(str(out)) if is_uri(out) else None
         if out:
             folder = mirror.claim() if mirror else Path(out).expanduser().absolute()
@@ -125,6 +125,7 @@ def _train(session: Session, sizing: Sizing, progress: Progress, watchers: list[
             stack.enter_context(mirror.following(run, progress.say))
         stack.callback(dispatcher.close)
         run.code.activate()
+        dispatcher.restore_watchers()
         restore_policies(session, progress)
         if not session.has_work:
             progress.say(

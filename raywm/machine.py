@@ -27,6 +27,14 @@ def cores() -> int:
     return max(1, min(limits))
 
 
+def learner_threads(trials: int) -> int:
+    """The default. Results depend on it, so it does not follow the number of workers."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return min(int(asked), cores())
+    return max(1, min(4, cores() // trials))
+
+
 def memory() -> int:
     """The machine's memory in bytes, or a cgroup's limit if that is lower."""
     limits = [psutil.virtual_memory().total]

@@ -24,7 +24,7 @@ class NotebookDisplay(Progress):
         self._statuses: list[TrialStatus] = []
         self._output = DisplayHandle()
         self._output.display({"text/plain": ""}, raw=True)
-        self.watchers.append(StatusBoard(self.say, self.log, self._draw))
+        self.board = StatusBoard(self.say, self.log, self._draw)
 
     def begin(self, run: Run) -> None:
         super().begin(run)
@@ -34,6 +34,10 @@ class NotebookDisplay(Progress):
         self._lines.append(message)
         self.log(message)
         self._draw(self._statuses)
+
+    def update(self, status: TrialStatus) -> None:
+        super().update(status)
+        self.board.show(self.latest[status.id])
 
     def warn(self, message: str) -> None:
         self.say(message)

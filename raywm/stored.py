@@ -11,11 +11,11 @@ from raywm.errors import InputError
 
 # Each kind of file has its own number, so that a change to one does not make older releases refuse the others.
 FORMATS = {
-    "run": 1,
-    "trial": 1,
+    "run": 2,
+    "trial": 2,
     "status": 1,
     "metrics": 1,
-    "checkpoint": 1,
+    "checkpoint": 2,
     "policy": 1,
     "onnx": 1,
     "world model": 1,

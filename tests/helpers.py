@@ -22,7 +22,10 @@ _TOY = {
 
 def toy(**changes):
     """A quick experiment. The `launch` fixture puts toys.py beside it."""
-    return {key: value for key, value in (copy.deepcopy(_TOY) | changes).items() if value is not None}
+    experiment = copy.deepcopy(_TOY) | changes
+    if isinstance(experiment["search"], dict) and experiment["algorithm"] == "es":
+        experiment["search"] = {"method": "openes"} | experiment["search"]
+    return {key: value for key, value in experiment.items() if value is not None}
 
 
 def last(run):

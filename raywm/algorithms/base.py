@@ -1,8 +1,11 @@
 """What the trial loop asks of an algorithm."""
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -50,6 +53,31 @@ class Evaluation:
     infos: list[dict[str, float]] = field(default_factory=list)  # The numbers in each episode's last `info`.
 
 
+class PendingEvaluation(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Evaluation | None: ...
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Validation episodes that may still be playing."""
+
+    scoring: Any
+    measure: Callable[[Scores], Tree]  # Further metrics.
+
+    def done(self) -> bool:
+        return True
+
+    def result(self) -> Evaluation:
+        played = self.scoring
+        return Evaluation(played.returns[0], played.steps, self.measure(played), played.infos)
+
+
+class TimeUp(Exception):
+    """Raised out of a wait for jobs, when the trial has no time left for them."""
+
+
 class Algorithm(ABC):
     """Owns its networks, optimisers and replay, and knows nothing of Ray or of the run folder."""
 
@@ -82,6 +110,10 @@ class Algorithm(ABC):
         named["warnings"] = [done.pop("warning")] if "warning" in done else []
         return Iteration(**{"metrics": done} | named)
 
+    def finish(self) -> int:
+        """Called before the last save. Gives the real steps that were played ahead, and that a resume plays again."""
+        return 0
+
     @abstractmethod
     def policy(self) -> Policy | None:
         """The policy to report, or None while there is none yet."""
@@ -95,12 +127,53 @@ class Algorithm(ABC):
 
     def evaluate(self) -> Evaluation | None:
         """Validate the policy. It must change nothing that training depends on."""
+        pending = self.start_evaluation()
+        return pending.result() if pending else None
+
+    def start_evaluation(self) -> PendingEvaluation | None:
+        """The same without waiting. Training goes on meanwhile, so the result may read nothing that it changes."""
         policy = self.policy()
         if policy is None:
             return None
         arena = Arena(self.described.world.plain(), policy.network, policy.normaliser)
-        played = self.validate(arena, policy.parameters)
-        return Evaluation(played.returns[0], played.steps, infos=played.infos)
+        return self.start_validating(arena, policy.parameters)
+
+    def start_validating(
+        self,
+        arena: Arena,
+        parameters: np.ndarray,
+        block: int | None = None,
+        measure: Callable[[Scores], Tree] = lambda played: {},
+    ) -> Validation:
+        return Validation(self.validate(arena, parameters, block), measure)
+
+    # The trial may be on another node than the algorithm, so the validation that is playing stays here.
+
+    def start_validation(self) -> None:
+        if type(self).evaluate is Algorithm.evaluate:
+            self._validation = self.start_evaluation()
+        else:
+            finished: Future[Evaluation | None] = Future()
+            finished.set_result(self.evaluate())
+            self._validation = finished
+
+    def validation_is_done(self) -> bool:
+        return self._validation is None or self._validation.done()
+
+    def finish_validation(self) -> Evaluation | None:
+        return self._validation.result() if self._validation else None
+
+    def limit_waits(self, seconds: float, show: Callable[[float], None] | None = None) -> None:
+        """From now on, a wait for jobs shows the share that is done, and raises TimeUp after this long."""
+        deadline = time.monotonic() + seconds
+
+        def on_wait(done: int, total: int) -> None:
+            if time.monotonic() > deadline:
+                raise TimeUp
+            if show:
+                show(done / total)
+
+        self.pool.on_wait = on_wait
 
     def validate(self, arena: Arena, parameters: np.ndarray, block: int | None = None) -> Scores:
         episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)

@@ -51,7 +51,7 @@ class StopSettings(Settings):
     imagined_steps: Budget | None = None
     """The same, for steps in a learned model."""
     minutes: PositiveFloat | None = None
-    """Stop after the iteration that reaches this much time in iterations, over all resumes."""
+    """Stop after this much time in training and validation, over all resumes. A long iteration is given up."""
     reward: float | None = None
     """Stop when a validation return reaches this."""
     info: Annotated[dict[str, float], Field(min_length=1)] | None = None
@@ -62,6 +62,10 @@ class StopSettings(Settings):
         if all(value is None for value in self.dump().values()):
             raise InputError(f"needs at least one of {', '.join(type(self).model_fields)}, as in {{env_steps: 1e6}}.")
         return self
+
+    @property
+    def reads_validations(self) -> bool:
+        return self.reward is not None or self.info is not None
 
     def shares(self, done: Achieved) -> dict[str, float]:
         """How much of each budget a trial has used."""
@@ -116,6 +120,8 @@ class Sizing:
     memory: int  # bytes of the largest buffers
     notes: tuple[str, ...] = ()  # What was decided for the user, which `check` and `launch` say.
     steps: int | None = None  # Real steps in an iteration, where the settings fix them and the episodes do not.
+    overlaps: bool = False  # Whether the learner works while the workers play.
+    limit: str = ""  # The change that would give more workers something to do.
 
 
 class Experiment(Settings):
@@ -179,6 +185,23 @@ class Experiment(Settings):
     def described(self) -> EnvDescription:
         """What the check found. It travels with the settings, so that nothing below them has to look again."""
         return self.describe()
+
+    def completed(self, threads: int) -> Self:
+        """With what this machine decides and a result depends on, so that a resume elsewhere keeps it."""
+        changes: Tree = {}
+        world = self.described.world
+        if self.learns_with_torch and not self.resources.threads:
+            changes["resources"] = self.resources.model_copy(update={"threads": threads})
+        if world.frames and self.env.simulator == "auto":  # The choice follows the extras that are installed.
+            changes["env"] = self.env.model_copy(update={"simulator": world.simulator_name})
+        return self.model_copy(update=changes)
+
+    def with_seed(self, seed: int) -> Self:
+        return self.model_copy(update={"seed": seed})
+
+    def time_learning(self) -> float:
+        """Measure the seconds that the learner takes for each real step."""
+        return 0.0
 
     def fitted_to(self, step_seconds: float | None) -> Self:
         """With the choices made that depend on a real step's cost. A run records them, so they are made once."""

@@ -13,7 +13,7 @@ class ResourceSettings(Settings):
     model_servers: int | None = Field(None, ge=1, le=1024)
     """Model servers for each trial. Default: one for every 8 workers, and from 1 to 8 on each GPU."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """Threads of a torch learner. Default: the cores, up to 4, divided among the trials; recorded at launch."""
+    """Threads of a torch learner. Default: `OMP_NUM_THREADS`, or a trial's share of the cores, up to 4."""
     deadline: PositiveFloat = 120.0
     """Seconds before a job counts as hung and runs again. It grows to ten times the slowest finished job."""
     worker_memory_mb: PositiveFloat = 4096.0

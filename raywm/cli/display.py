@@ -35,7 +35,7 @@ class Display(Progress):
             console=self.console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
         write_line = self.log if self.console.is_terminal else self.say
-        self.watchers.append(StatusBoard(self.say, write_line, self._draw))
+        self.board = StatusBoard(self.say, write_line, self._draw)
 
     def begin(self, run: Run) -> None:
         super().begin(run)
@@ -44,6 +44,10 @@ class Display(Progress):
     def say(self, message: str) -> None:
         self.console.print(message, soft_wrap=True)
         self.log(message)
+
+    def update(self, status: TrialStatus) -> None:
+        super().update(status)
+        self.board.show(self.latest[status.id])
 
     def warn(self, message: str) -> None:
         self.say(message)

@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from raywm import machine
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.algorithms.registry import IDLE_RULE, ignores_rule, parse_experiment
 from raywm.errors import InputError
@@ -71,6 +73,9 @@ class Plan:
         self.document = document
         self.code = code
         self.findings = Findings()  # What `check` saw of the environment.
+        self.step_seconds: float | None = None  # The cost of a real step. A run keeps what its launch measured.
+        self._parsed: dict[str, Experiment] = {}  # Each configuration's settings, by its values as JSON.
+        self._checked: set[str] = set()
         code.activate()
         with self.located():
             self.spaces = dict(search_space.find_spaces(document.values))
@@ -85,7 +90,6 @@ class Plan:
                 raise InputError(
                     f"this makes {self.trials:,} trials; the limit is {MAX_TRIALS:,}.", next(iter(self.spaces), "seeds")
                 )
-            self.first = self.experiment(self._probes[0], self.seeds[0])
             self._check_tune()
 
     @contextlib.contextmanager
@@ -95,14 +99,31 @@ class Plan:
         except InputError as error:
             raise self.document.locate(error) from None
 
-    def experiment(self, values: Mapping[str, Any], seed: int) -> Experiment:
-        document = copy.deepcopy(
-            Document({k: v for k, v in self.document.values.items() if k not in ("seeds", "tune")})
-        )
-        for key, value in {**values, "seed": seed}.items():
-            document.set(key, None, "")
-            document.set(key, copy.deepcopy(value), "")
-        return parse_experiment(document.values, read_inputs=True)
+    @property
+    def first(self) -> Experiment:
+        """The settings of the first configuration. What cannot be searched is the same in all."""
+        return self.settings(self._probes[0])
+
+    def settings(self, values: Mapping[str, Any]) -> Experiment:
+        """A configuration's settings, with the first seed. This is the one place where they are parsed."""
+        key = json.dumps(values)
+        if key not in self._parsed:
+            shared = {name: value for name, value in self.document.values.items() if name not in ("seeds", "tune")}
+            document = copy.deepcopy(Document(shared))
+            for name, value in {**values, "seed": self.seeds[0]}.items():
+                document.set(name, None, "")
+                document.set(name, copy.deepcopy(value), "")
+            self._parsed[key] = parse_experiment(document.values, read_inputs=True)
+        return self._parsed[key]
+
+    def resolve(self, values: Mapping[str, Any]) -> Experiment:
+        """The same, completed by what the check found: all that a trial records, and runs with."""
+        key = json.dumps(values)
+        if key not in self._checked:
+            settings = self.settings(values).completed(machine.learner_threads(self.trials))
+            self._parsed[key] = settings.fitted_to(self.step_seconds)
+            self._checked.add(key)
+        return self._parsed[key]
 
     def configurations(self) -> list[dict[str, Any]]:
         """Those known in advance; Optuna's are not."""
@@ -118,27 +139,30 @@ class Plan:
 
     def check(self, resuming: bool = False) -> tuple[EnvDescription, Sizing]:
         """Build the environment and hold the settings against it. Gives what the first configuration takes."""
-        checked = []
+        sizings = []
         deadline = self.first.resources.deadline
         with self.located(), guards.supervised(deadline):
-            for key, space in self.spaces.items():
-                if space.kind.endswith("uniform"):  # whole ends can hide a setting that takes only whole numbers
-                    self.experiment(
-                        self._probes[0] | {key: space.values[0] + 0.37 * (space.values[1] - space.values[0])}, 0
-                    )
+            self._try_fractions()
             configurations = (self._probes + self.configurations())[: 1000 if self.spaces else 1]
-            experiments = [self.experiment(values, self.seeds[0]) for values in configurations]
             if not resuming:
+                experiments = map(self.settings, configurations)
                 envs = [(each.env, getattr(each, "tasks", None)) for each in experiments]
                 self.findings = rehearse(envs, self.code, deadline)
                 self.code = self.findings.code or self.code
+                self.step_seconds = getattr(self.findings, "step_seconds", None)
             self.code.activate()
-            for experiment in experiments:
-                described = experiment.describe()
-                checked.append((described, experiment.size(described)))
+            for settings in map(self.resolve, configurations):
+                sizings.append(settings.size(settings.described))
                 if not resuming:
-                    experiment.check_inputs(described)
-        return checked[0]
+                    settings.check_inputs(settings.described)
+        return self.first.described, sizings[0]
+
+    def _try_fractions(self) -> None:
+        """A range with whole ends can hide that its setting takes only whole numbers."""
+        for key, space in self.spaces.items():
+            if space.kind.endswith("uniform"):
+                low, high = space.values
+                self.settings(self._probes[0] | {key: low + 0.37 * (high - low)})
 
     @property
     def remark(self) -> str | None:
@@ -147,7 +171,7 @@ class Plan:
 
     @cached_property
     def _idle_settings(self) -> list[str]:
-        probes = [self.experiment(values, self.seeds[0]) for values in self._probes]
+        probes = [self.settings(values) for values in self._probes]
         remarks = {"env.terminated": IDLE_RULE} if all(map(ignores_rule, probes)) else {}
         idle = [settings.idle() for settings in probes]
         for key, lack in (item for each in idle for item in each.items()):

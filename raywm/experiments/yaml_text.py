@@ -166,7 +166,7 @@ class Reader:
         if _INTEGER.fullmatch(text) and len(text) < 400:
             return int(text)
         if _FLOAT.fullmatch(text):
-            return _number(text)
+            return _number(text, path)
         if text.startswith(tuple("“”„‘’«")):
             raise self._fault(node, path, f'{text} has typographic quotes. Use straight ones ("), or none.')
         if "kwargs" in path:
@@ -177,11 +177,13 @@ class Reader:
         return node.value
 
 
-def _number(text: str) -> float:
+def _number(text: str, path: KeyPath) -> float:
     if _THOUSANDS.fullmatch(text):
         return MaybeThousands(text)
     value = float(text)
-    # 1e6 is a count wherever it is written, and serves as a float too.
+    if "kwargs" in path:
+        return value
+    # A setting knows its own type, so there 1e6 may be a count.
     if re.fullmatch(r"[-+]?[\d.]+[eE]\+?\d+", text) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     return value

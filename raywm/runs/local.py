@@ -4,7 +4,9 @@ import contextlib
 from pathlib import Path
 
 from raywm import machine, stored
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Algorithm, Host
+from raywm.algorithms.experiment import Experiment
+from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.rollouts.pool import LocalPool
 from raywm.runs.progress import Progress
@@ -23,14 +25,13 @@ def run_locally(session: Session, progress: Progress) -> None:
             if session.run.stop_request.exists():
                 return
             try:
-                trial = _open(folder, pool, device)
+                trial = _open(session, folder, pool, device, progress)
             except Exception as error:
                 progress.update(record_failure(folder, error))
                 continue
             try:
                 while trial.running:
-                    at_once = progress.every_iteration or not trial.latest
-                    trial.advance(0 if at_once else REPORT_SECONDS, session.run.stop_request)
+                    trial.advance(0 if progress.every_iteration else REPORT_SECONDS, session.run.stop_request)
                     progress.update(trial.status)
             finally:
                 trial.release()
@@ -44,13 +45,16 @@ def restore_policies(session: Session, progress: Progress) -> None:
         if status.state != "done" or all(_is_whole(folder.policy_path(which)) for which in wanted):
             continue
         with contextlib.closing(LocalPool(session.plan.first.resources.deadline)) as pool:
-            _open(folder, pool, "cpu").close("done", status.reason)
+            _open(session, folder, pool, "cpu", progress).close("done", status.reason)
         if folder.policy_path("last").exists():
             progress.say(f"{folder.id}: its policy files were written again from the checkpoint.")
 
 
-def _open(folder: TrialFolder, pool: LocalPool, device: str) -> Trial:
-    return Trial(folder, lambda settings, store: settings.build(Host(pool, store, device)))
+def _open(session: Session, folder: TrialFolder, pool: LocalPool, device: str, progress: Progress) -> Trial:
+    def build(settings: Experiment, store: Store) -> Algorithm:
+        return settings.build(Host(pool, store, device))
+
+    return Trial(folder, session.settings(folder), build, progress.every_iteration, progress.update)
 
 
 def _is_whole(policy: Path) -> bool:

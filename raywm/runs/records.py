@@ -1,7 +1,7 @@
 """The JSON records of a run folder."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from raywm.stored import Tree
 
@@ -18,10 +18,6 @@ class Record:
     def to_json(self) -> Tree:
         return asdict(self)
 
-    def __getitem__(self, name: str) -> Any:
-        """The `progress` argument of `launch` may read a status by key."""
-        return getattr(self, name)
-
 
 @dataclass
 class RunInfo(Record):
@@ -32,6 +28,7 @@ class RunInfo(Record):
     files: list[str]  # The user's files, of which the run holds copies.
     versions: dict[str, str]
     processor: str = ""
+    step_seconds: float | None = None  # What the check measured of a real step.
 
 
 @dataclass
@@ -66,6 +63,7 @@ class TrialStatus(Record):
     env_steps: int = 0
     imagined_steps: int = 0
     eval_steps: int = 0
+    unused_steps: int = 0  # Real steps that were played ahead of an iteration that never came.
     seconds: float = 0.0
     train_return: float | None = None
     eval_return: float | None = None
@@ -78,7 +76,15 @@ class TrialStatus(Record):
     progress: float = 0.0
     stage: str | None = None
     stage_progress: float | None = None
+    iteration_progress: float | None = None  # The share of a long iteration's jobs that are done.
+    rows_held: int = 0  # The latest iterations whose rows wait for a validation that is still playing.
     resumed_at: int = 0  # The iteration of the checkpoint from which the trial last started.
+
+    def warn(self, warning: str) -> None:
+        """Tell the user, once."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            self.notes.append(warning)
 
     @property
     def score(self) -> float | None:

@@ -23,7 +23,7 @@ class TrialFolder:
         self.path = path
         self.id = path.name
         self.lock = path / "lock"
-        self.stop_request = path / "stop"  # A watcher has asked this trial to end.
+        self.end_mark = path / "end"  # It holds the iteration at which a watcher has asked this trial to end.
         self.cut_mark = path / "cut"  # A file of its own, as the trial may still be writing its status.
 
     def record(self) -> TrialRecord:
@@ -53,6 +53,13 @@ class TrialFolder:
         status = TrialStatus.from_json(fresh.to_json() | written | identity)
         return replace(status, state="done", reason="scheduler") if self.cut_mark.exists() else status
 
+    def end_at(self, iteration: int) -> None:
+        if not self.end_mark.exists():
+            stored.write_atomic(self.end_mark, str(iteration).encode())
+
+    def ends_by(self, iteration: int) -> bool:
+        return self.end_mark.exists() and iteration >= int(self.end_mark.read_text())
+
     def write_status(self, status: TrialStatus) -> None:
         stored.write_json(self.path / "status.json", status.to_json(), durable=False)
 
@@ -64,6 +71,11 @@ class TrialFolder:
         from raywm.runs.metrics import read_metrics
 
         return read_metrics(self.path)
+
+    def rows_written(self) -> int:
+        """After a kill, there may be more than the status or the last checkpoint knows of."""
+        table = self.metrics
+        return table["iteration"][-1].as_py() if len(table) else 0
 
     def policy_path(self, which: str) -> Path:
         if which not in ("best", "last"):
@@ -96,6 +108,11 @@ class Run:
             TrialFolder(path)
             for path in sorted(paths, key=lambda path: (path.name.partition("seed")[0], len(path.name), path.name))
         ]
+
+    def group(self, name: str) -> list[TrialFolder]:
+        """The trials of a configuration or, outside a search, the trial with this id."""
+        pattern = name if name.startswith("seed") else f"{name}-seed*"
+        return [TrialFolder(path) for path in sorted((self.path / "trials").glob(pattern))]
 
     @property
     def running(self) -> bool:

@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import IO, Self
 
 from raywm import __version__, stored, upgrade
-from raywm.algorithms.experiment import Experiment
-from raywm.algorithms.registry import registration
+from raywm.algorithms.experiment import Experiment, StopSettings
+from raywm.algorithms.registry import parse_experiment, registration
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.experiments.document import read_document
 from raywm.experiments.plan import Overrides, Plan, apply_overrides
-from raywm.experiments.search_space import find_spaces
 from raywm.experiments.yaml_text import write_yaml
-from raywm.machine import cores
 from raywm.runs import locks
 from raywm.runs.copies import PULLED
 from raywm.runs.records import RunInfo, TrialRecord
@@ -48,14 +46,6 @@ def require_unused(folder: Path) -> None:
         raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
 
 
-def pin_threads(plan: Plan) -> Plan:
-    """Record the learner's threads, since results depend on them. They do not follow the number of workers."""
-    if not plan.first.learns_with_torch or plan.first.resources.threads:
-        return plan
-    plan.document.set("resources.threads", max(1, min(4, cores() // plan.trials)), "the default")
-    return Plan(plan.name, plan.document, plan.code)
-
-
 def _anew(run: Run) -> str:
     keys = registration(run.trials[0].record().experiment["algorithm"]).warm_start if run.trials else ()
     start = " ".join(f"{key}={run.path}" for key in keys)
@@ -80,6 +70,7 @@ class Session:
         self.run = run
         self.plan = plan
         self._lock = lock
+        self._settings: dict[str, Experiment] = {}  # By trial.
         self._made: list[Path] = []  # The folders that were made for a new run, deepest first.
 
     @classmethod
@@ -99,7 +90,7 @@ class Session:
             plan.code.write(folder / "code")
             write_yaml(folder / "experiment.yaml", plan.resolved(), _HEADING)
             created = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-            info = RunInfo(plan.name, created, list(plan.code.files), versions(), platform.machine())
+            info = RunInfo(plan.name, created, list(plan.code.files), versions(), platform.machine(), plan.step_seconds)
             stored.write_json(folder / "run.json", info.to_json())
             session = cls(Run(folder), plan, lock)
             session._made = made
@@ -127,12 +118,14 @@ class Session:
             run.stop_request.unlink(missing_ok=True)
             stored.remove_partial_files(run.path)
             document = read_document(run.path / "experiment.yaml")
-            if not any(find_spaces(document.values)):
-                upgrade.experiment(document.values)
+            for trial in run.trials[:1]:
+                upgrade.experiment_file(document.values, stored.read_json(trial.path / "trial.json")["experiment"])
             for key in apply_overrides(document, overrides):
                 if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
                     raise InputError(f"cannot change on resume; only {', '.join(RESUMABLE)} can. {_anew(run)}", key)
-            return cls(run, Plan(run.info.name, document, run.code), lock)
+            plan = Plan(run.info.name, document, run.code)
+            plan.step_seconds = run.info.step_seconds
+            return cls(run, plan, lock)
         except BaseException:
             lock.close()
             raise
@@ -145,16 +138,29 @@ class Session:
             # A driver whose launcher was killed takes a moment to go.
             with locks.acquire(trial.lock, patience=30):
                 stored.remove_partial_files(trial.path, recursive=True)
-            trial.stop_request.unlink(missing_ok=True)
-            record = trial.record()
-            wanted = self.plan.experiment(record.values, record.seed)
-            record.experiment |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
-            trial.write_record(record)
-            status = trial.status()
-            finished = status.state == "done" and (status.cut or wanted.stop.reached(status))
-            if not finished:
-                trial.update_status(state="stopped", reason=None, notes=[], warnings=[], error=None)
+            self._pass_on_changes(trial)
         self.record_trials()
+
+    def _pass_on_changes(self, trial: TrialFolder) -> None:
+        record = trial.record()
+        wanted = self.plan.resolve({key: record.values[key] for key in self.plan.spaces})
+        limits_changed = wanted.stop != StopSettings.parse(record.experiment["stop"])
+        record.experiment |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
+        trial.write_record(record)
+        status = trial.status()
+        # Only new limits ask a trial that has ended to train on. One that the scheduler cut never does.
+        if status.state == "done" and (status.cut or not limits_changed or wanted.stop.reached(status)):
+            return
+        if status.state == "done":
+            trial.end_mark.unlink(missing_ok=True)
+        trial.update_status(state="stopped", reason=None, notes=[], warnings=[], error=None)
+
+    def settings(self, trial: TrialFolder) -> Experiment:
+        """What a trial runs with: the plan's own object or, for a trial of an earlier session, its record."""
+        if trial.id not in self._settings:
+            settings = parse_experiment(trial.record().experiment)
+            self._settings[trial.id] = settings.completed(settings.resources.threads or 1)
+        return self._settings[trial.id]
 
     def record_trials(self) -> None:
         for index, values in enumerate(self.plan.configurations()):
@@ -165,10 +171,11 @@ class Session:
         folders = [TrialFolder(self.run.path / "trials" / f"{name}-seed{seed}".lstrip("-")) for seed in self.plan.seeds]
         for folder, seed in zip(folders, self.plan.seeds, strict=True):
             if not (folder.path / "trial.json").exists():
-                experiment = self.plan.experiment(values, seed)
+                settings = self.plan.resolve(values).with_seed(seed)
                 folder.path.mkdir(parents=True, exist_ok=True)
-                experiment.take_inputs(Store(folder.path / "data"))
-                folder.write_record(TrialRecord(name, values, _as_recorded(experiment)))
+                settings.take_inputs(Store(folder.path / "data"))
+                folder.write_record(TrialRecord(name, values, settings.dump()))
+                self._settings[folder.id] = settings
         return folders
 
     def unfinished(self) -> list[TrialFolder]:
@@ -197,11 +204,3 @@ class Session:
     def close(self) -> None:
         self.run.stop_request.unlink(missing_ok=True)
         self._lock.close()
-
-
-def _as_recorded(experiment: Experiment) -> Tree:
-    """What `auto` chooses for frames depends on the extras that are installed, so a trial keeps its choice."""
-    values = experiment.dump()
-    if experiment.env.simulator == "auto" and "frames" in values:
-        values["env"]["simulator"] = experiment.describe().world.simulator_name
-    return values

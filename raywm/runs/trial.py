@@ -1,36 +1,39 @@
 """The trial loop: iterate, validate, log and save. Tune and `workers: 0` both drive this."""
 
 import contextlib
+import math
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from raywm import stored, upgrade
-from raywm.algorithms.base import Algorithm, Iteration
+from raywm.algorithms.base import Algorithm, Iteration, TimeUp
 from raywm.algorithms.experiment import Experiment
-from raywm.algorithms.registry import parse_experiment
-from raywm.algorithms.returns import return_metrics
 from raywm.data.store import Store
 from raywm.errors import InputError, RunError
 from raywm.rollouts.pool import one_thread
 from raywm.runs import locks
 from raywm.runs.checkpoints import Checkpoints
-from raywm.runs.metrics import MetricsLog
+from raywm.runs.metrics import MetricsLog, read_rows
 from raywm.runs.pace import Pace
 from raywm.runs.records import State, TrialStatus
+from raywm.runs.rows import record_iteration, record_validation
 from raywm.runs.run import TrialFolder
-from raywm.runs.validation import missing_info, record_validation
+from raywm.runs.time_limit import TimeLimit
 from raywm.schedules import Clock
 from raywm.stored import Tree
 
 Build = Callable[[Experiment, Store], Algorithm]
 
-_COUNTERS = ("iteration", "env_steps", "imagined_steps", "eval_steps", "seconds")
-_SAVED = (*_COUNTERS, "train_return", "eval_return", "eval_info", "best_return", "best_metric", "stage", "chosen")
+LONG_SECONDS = 2  # An iteration that has waited this long for its jobs shows how far they are.
+_SAVED = (
+    *("iteration", "env_steps", "imagined_steps", "eval_steps", "unused_steps", "seconds", "stage", "chosen"),
+    *("train_return", "eval_return", "eval_info", "best_return", "best_metric"),
+)
 
 
 def _explain(error: BaseException) -> str:
@@ -43,7 +46,7 @@ def _explain(error: BaseException) -> str:
 
 def record_failure(folder: TrialFolder, error: BaseException) -> TrialStatus:
     reason = "input" if isinstance(error, InputError) else "error"
-    status = replace(folder.status(), state="failed", error=_explain(error), reason=reason)
+    status = replace(folder.status(), state="failed", error=_explain(error), reason=reason, rows_held=0)
     # The failure must still be reported if its cause is a full disk.
     with contextlib.suppress(OSError):
         folder.write_status(status)
@@ -51,23 +54,37 @@ def record_failure(folder: TrialFolder, error: BaseException) -> TrialStatus:
 
 
 class Trial:
-    def __init__(self, folder: TrialFolder, build: Build) -> None:
+    """A validation plays beside the next iterations unless its result could end the trial, so it changes no result."""
+
+    def __init__(
+        self,
+        folder: TrialFolder,
+        settings: Experiment,
+        build: Build,
+        supervised: bool = False,
+        report: Callable[[TrialStatus], None] = lambda status: None,
+    ) -> None:
+        """`supervised` if a watcher or a scheduler decides on each row. `report` hears from long iterations."""
         self.folder = folder
+        self.settings = settings
         self.store = Store(folder.path / "data")
         self.adopted: str | None = None  # Names the state that PBT last gave this trial.
-        self.latest: Tree = {}  # The latest row of metrics.
-        self._best_policy: bytes | None = None
+        self._report = report
+        self._awaits_validations = supervised or settings.stop.reads_validations
+        self._time = TimeLimit(60 * (settings.stop.minutes or math.inf))
         self._pace = Pace()
-        self._warned: set[str] = set()
+        self._best_policy: bytes | None = None
+        self._validating: bytes | None = None  # The policy whose validation is playing.
+        self._validated_at: int | None = None  # The iteration of the latest validation that was begun.
+        self._rows: list[Tree] = []  # The row of that iteration and those after it, until the validation is in.
         self._resources = contextlib.ExitStack()
         with self._resources:
             self._resources.enter_context(locks.acquire(folder.lock, patience=30))
             stored.remove_partial_files(folder.path, recursive=True)
-            self.settings = parse_experiment(folder.record().experiment)
             self.status = replace(folder.fresh_status(), state="running")
-            self._checkpoints = Checkpoints(folder.path / "checkpoints", self.settings.checkpoint.keep)
+            self._checkpoints = Checkpoints(folder.path / "checkpoints", settings.checkpoint.keep)
             with one_thread():
-                self.algorithm = build(self.settings, self.store)
+                self.algorithm = build(settings, self.store)
                 if self._checkpoints.paths() or folder.status().iteration or len(folder.metrics):
                     self._restore()
                 else:
@@ -86,8 +103,12 @@ class Trial:
             self.folder.policy_path("best").unlink(missing_ok=True)
         else:
             self._keep_as_best(state["best"].tobytes())
-        self.status.warnings += faults
-        self.status.notes += [*faults, f"Resumed from the checkpoint of iteration {self.status.iteration}."]
+        last_rows = read_rows(self.folder.path, self.status.iteration - 1, self.status.iteration)
+        if any(row.get("eval_return") is not None for row in last_rows):
+            self._validated_at = self.status.iteration
+        for fault in faults:
+            self.status.warn(fault)
+        self.status.notes.append(f"Resumed from the checkpoint of iteration {self.status.iteration}.")
 
     @property
     def running(self) -> bool:
@@ -95,133 +116,155 @@ class Trial:
 
     def advance(self, seconds: float, stop_request: Path, until_validated: bool = False) -> bool:
         """Iterate for about this long, or less if the trial ends. True if the last iteration was validated."""
-        deadline = time.monotonic() + seconds
-        validated = False
+        # The first iteration is shown at once.
+        pause_at = time.monotonic() + (seconds if self.status.iteration > self.status.resumed_at else 0)
         try:
-            while not self._reason_to_end() and not stop_request.exists():
-                validated = self._iterate()
-                pause = time.monotonic() >= deadline or (validated and until_validated)
-                if pause and not self._reason_to_end():
-                    self._publish()
-                    return validated
-            reason = self._reason_to_end()
-            if reason == "callback" and "eval_return" not in self.latest:
-                self._validate_at_the_end()
-            self.close("done" if reason else "stopped", reason)
+            with one_thread():
+                while not self._reason_to_end() and not stop_request.exists():
+                    self._iterate()
+                    pause = time.monotonic() >= pause_at or (until_validated and self._is_validated)
+                    if pause and not self._reason_to_end():
+                        self._publish()
+                        return self._is_validated
+                self._end(self._reason_to_end())
         except Exception as error:
-            with contextlib.suppress(OSError):
-                self._resources.close()
-            failure = record_failure(self.folder, error)
-            self.status = replace(self.status, state="failed", error=failure.error, reason=failure.reason)
+            self._fail(error)
         except KeyboardInterrupt:
             # This came in mid-iteration, so there is nothing whole to save.
             self.release()
             raise
-        return validated
+        return self._is_validated
+
+    @property
+    def _is_validated(self) -> bool:
+        return self._validated_at == self.status.iteration
+
+    def _limit_reached(self) -> str | None:
+        out_of_time = self.status.seconds >= self._time.training_ends
+        return self.settings.stop.reached(self.status) or ("minutes" if out_of_time else None)
 
     def _reason_to_end(self) -> str | None:
-        reason = self.settings.stop.reached(self.status)
-        if reason is None and self.folder.stop_request.exists():
-            return "callback"
-        return reason
+        return self._limit_reached() or ("callback" if self.folder.ends_by(self.status.iteration) else None)
 
-    def _iterate(self) -> bool:
-        """One iteration, with its row and any validation and checkpoint that are due. True if it was validated."""
+    def _iterate(self) -> None:
+        """One iteration, with its row and any validation and checkpoint that are due."""
         status = self.status
-        began = time.monotonic()
-        with one_thread():
-            done = self._step()
-            metrics = self._count(done, time.monotonic() - began)
-            every = self.settings.eval.every or self.settings.eval_every
-            if status.iteration % every == 0 or self.settings.stop.reached(status):
-                metrics |= self._validate()
-        counters = {name: getattr(status, name) for name in _COUNTERS}
-        row = {name: value.item() if isinstance(value, np.generic) else value for name, value in metrics.items()}
-        self.latest = {**counters, **row, **self.algorithm.pool.metrics()}
-        self._heed(self.latest)
-        self._log.add(self.latest)
-        self._pace.note(status.seconds, self.settings.stop.shares(status))
-        if time.monotonic() - self._saved_at >= self.settings.checkpoint.every or status.stage_progress == 1:
+        began = status.seconds
+        done = self._step()
+        if done is None:
+            return
+        seconds = status.seconds - began
+        self._note_times(done, seconds)
+        row = record_iteration(done, self.algorithm.pool.metrics(), seconds, status)
+        every = self.settings.eval.every or self.settings.eval_every
+        if status.iteration % every == 0 or self._limit_reached():
+            self._finish_validation()
+            self._rows.append(row | {"eval_steps": status.eval_steps})
+            self._start_validation()
+        else:
+            self._rows.append(row)
+        if self._validating is None or self._awaits_validations or self.algorithm.validation_is_done():
+            self._finish_validation()
+        # A checkpoint would have to wait for a validation, so it is put off for a while.
+        patience = self.settings.checkpoint.every * (1 if self._validating is None else 2)
+        if time.monotonic() - self._saved_at >= patience or status.stage_progress == 1:
             self.save()
-        return "eval_return" in metrics
 
-    def _step(self) -> Iteration:
+    def _note_times(self, done: Iteration, seconds: float) -> None:
+        status = self.status
+        status.steps_per_second = self._pace.steps_per_second(done.env_steps, seconds)
+        self._time.slowest_iteration = max(self._time.slowest_iteration, seconds)
+        if self._validated_at is None and done.returns is not None:
+            self._time.validation = seconds * min(1, self.settings.eval.episodes / max(1, len(done.returns)))
+
+    def _step(self) -> Iteration | None:
+        """None if the time ran out in the middle of it. The algorithm is then as it was before."""
+        algorithm = self.algorithm
+        if self._time.may_cut_short(self.status.seconds) and not algorithm.atomic_step and not self._is_saved:
+            self.save()
+        can_go_back = algorithm.atomic_step or self._is_saved
         try:
-            return self.algorithm.iterate(Clock(self.status.iteration, self.status.env_steps))
+            with self._timed(self._time.iteration_given_up if can_go_back else math.inf):
+                return algorithm.iterate(Clock(self.status.iteration, self.status.env_steps))
+        except TimeUp:
+            if not algorithm.atomic_step:
+                algorithm.load(self._checkpoints.read_newest()[0]["algorithm"])
+            self.status.notes.append(f"The time ran out in iteration {self.status.iteration + 1}, which was given up.")
+            return None
         except Exception:
-            if self.algorithm.atomic_step:
+            if algorithm.atomic_step:
                 with contextlib.suppress(Exception):
                     self.save()
             raise
 
-    def _count(self, done: Iteration, seconds: float) -> Tree:
-        """Add an iteration to the status, and give its metrics."""
+    @contextlib.contextmanager
+    def _timed(self, give_up_at: float) -> Iterator[None]:
+        """Add the block to the trial's time. A wait for jobs in it is shown, and raises TimeUp at `give_up_at`."""
         status = self.status
-        status.iteration += 1
-        status.env_steps += int(done.env_steps)
-        status.imagined_steps += int(done.imagined_steps)
-        status.seconds += seconds
-        status.stage = done.stage
-        status.stage_progress = done.stage_progress
-        status.steps_per_second = self._pace.steps_per_second(done.env_steps, seconds)
-        status.chosen = done.chosen
-        status.notes += done.notes
-        for warning in done.warnings:
-            self._note_once(warning, warning)
-        metrics: Tree = {"steps_per_second": done.env_steps / seconds, **done.metrics}
-        if done.stage:
-            metrics |= {"stage": done.stage, "stage_progress": done.stage_progress}
-        if done.returns is not None:
-            metrics |= return_metrics(done.returns)
-        status.train_return = metrics.get("train_return_mean", status.train_return)
-        return metrics
-
-    def _heed(self, metrics: Tree) -> None:
-        """Turn what an iteration warns of into notes, each kind once."""
-        warning = metrics.pop("warning", None)
-        if warning:
-            self._note_once(warning, warning)
-        advice = "Check the environment's rewards and observations; the metric {} counts them from here on."
-        if metrics.get("non_finite"):
-            count = f"{metrics['non_finite']} of the training returns of iteration {self.status.iteration}"
-            self._note_once("training", f"{count} were not finite. {advice.format('non_finite')}")
-        if metrics.get("eval_non_finite"):
-            count = f"{metrics['eval_non_finite']} of {self.settings.eval.episodes} validation episodes"
-            outcome = "were not finite, so there is no return to choose `best` by."
-            self._note_once("validation", f"{count} {outcome} {advice.format('eval_non_finite')}")
-
-    def _note_once(self, kind: str, note: str) -> None:
-        if kind not in self._warned:
-            self._warned.add(kind)
-            self.status.notes.append(note)
-            self.status.warnings.append(note)
-
-    def _validate(self) -> Tree:
         began = time.monotonic()
-        evaluation = self.algorithm.evaluate()
-        if evaluation is None:
-            return {}
-        best_before = self.status.best_rank
-        metrics = record_validation(evaluation, self.status)
-        if self.status.best_rank != best_before:
-            policy = self.algorithm.policy()
-            assert policy is not None
-            self._keep_as_best(policy.to_bytes())
-        warning = missing_info(self.settings, self.status)
-        if warning:
-            self._note_once("info", warning)
-        seconds = time.monotonic() - began
-        self.status.seconds += seconds
-        return {**metrics, "seconds_eval": seconds}
 
-    def _validate_at_the_end(self) -> None:
-        """The last row is already out, so this validation reaches only the status and the choice of `best`."""
-        with one_thread():
-            self._heed(self._validate())
+        def show(share: float) -> None:
+            waited = time.monotonic() - began
+            if waited > LONG_SECONDS:
+                self._publish(seconds=status.seconds + waited, iteration_progress=share)
+                self._report(replace(status, seconds=status.seconds + waited, iteration_progress=share))
+
+        self.algorithm.limit_waits(give_up_at - status.seconds, show)
+        try:
+            yield
+        finally:
+            status.seconds += time.monotonic() - began
+
+    def _start_validation(self) -> None:
+        policy = self.algorithm.policy()
+        if policy is None:
+            return
+        self._validated_at = self.status.iteration
+        self._validation_began = self.status.seconds
+        with self._validation_time():
+            self.algorithm.start_validation()
+            self._validating = policy.to_bytes()
+
+    def _finish_validation(self) -> None:
+        """Wait for the one that is playing, if any, and write the rows that were held for it."""
+        policy, self._validating = self._validating, None
+        evaluation = None
+        if policy:
+            with self._validation_time():
+                evaluation = self.algorithm.finish_validation()
+        if policy and evaluation:
+            best_before = self.status.best_rank
+            self._time.validation = self.status.seconds - self._validation_began
+            record_validation(evaluation, self._time.validation, self._rows, self.status, self.settings)
+            if self.status.best_rank != best_before:
+                self._keep_as_best(policy)
+        while self._rows:
+            self._log.add(self._rows.pop(0))
+
+    @contextlib.contextmanager
+    def _validation_time(self) -> Iterator[None]:
+        try:
+            with self._timed(self._time.validation_given_up):
+                yield
+        except TimeUp:
+            self.status.warn(f"The time ran out in the validation of iteration {self._validated_at}. Use raywm eval.")
 
     def _keep_as_best(self, policy: bytes) -> None:
         self._best_policy = policy
         stored.write_atomic(self.folder.policy_path("best"), policy)
+
+    def _end(self, reason: str | None) -> None:
+        self._finish_validation()
+        if reason and not self._is_validated and self.status.iteration:
+            # The last row is already out, so this validation reaches only the status and the choice of `best`.
+            self._start_validation()
+        self.close("done" if reason else "stopped", reason)
+
+    def _fail(self, error: Exception) -> None:
+        with contextlib.suppress(OSError):
+            self._resources.close()
+        failure = record_failure(self.folder, error)
+        self.status = replace(self.status, state="failed", error=failure.error, reason=failure.reason)
 
     def adopt(self, state: Tree, files: Store, origin: Tree) -> None:
         """Take over another trial's learned state, for PBT. The counters stay this trial's own."""
@@ -232,7 +275,12 @@ class Trial:
         self.status.notes.append(f"Took the state of {origin['group']}, and goes on with {self.status.values}.")
         self.save()
 
+    @property
+    def _is_saved(self) -> bool:
+        return self._saved_iteration == self.status.iteration
+
     def save(self) -> None:
+        self._finish_validation()
         self._log.sync()
         state = {
             "algorithm": self.algorithm.state(),
@@ -245,17 +293,23 @@ class Trial:
         if policy:
             policy.save(self.folder.policy_path("last"))
         self._saved_at = time.monotonic()
+        self._saved_iteration = self.status.iteration
         self._publish()
 
-    def _publish(self) -> None:
+    def _publish(self, **meanwhile: float) -> None:
         status = self.status
-        status.progress = min(1.0, max(self.settings.stop.shares(status).values(), default=0.0))
+        shares = self.settings.stop.shares(status)
+        self._pace.note(status.seconds, shares)
+        status.progress = min(1.0, max(shares.values(), default=0.0))
         status.seconds_left = self._pace.seconds_left() if self.running else None
-        self.folder.write_status(status)
+        status.rows_held = len(self._rows)
+        self.folder.write_status(replace(status, **meanwhile))  # type: ignore[arg-type]
 
     def close(self, state: State = "stopped", reason: str | None = None) -> None:
         if not self.running:
             return
+        self._finish_validation()
+        self.status.unused_steps += self.algorithm.finish()
         self.save()
         self.status.state = state
         self.status.reason = reason

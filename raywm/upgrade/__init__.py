@@ -3,8 +3,13 @@
 Each function changes a stored tree in place, and leaves one that is already in today's form as it is.
 """
 
+import copy
+import re
+
 from raywm.stored import Tree
 from raywm.upgrade import evolution, learners
+
+_SEARCH_SPACES = {"grid", "choice"}  # Those that can stand for a whole group.
 
 
 def experiment(values: Tree) -> Tree:
@@ -12,6 +17,33 @@ def experiment(values: Tree) -> Tree:
     evolution.settings(values)
     learners.settings(values)
     return values
+
+
+def launched_file(values: Tree, text: str) -> None:
+    """An `experiment.yaml` or `winner.yaml` into which raywm wrote every setting is a record too."""
+    if re.match(r"# (The experiment as it runs|Configuration c\d+, with)", text) and "inference" in values:
+        experiment(values)
+
+
+def experiment_file(values: Tree, recorded: Tree) -> None:
+    """A run's `experiment.yaml`. A search's has no defaults, so it takes the changes that a trial's record needs."""
+    if isinstance(values.get("search"), dict) and "method" in recorded.get("search", {}):
+        values["search"].setdefault("method", recorded["search"]["method"])
+    _change_alike(values, recorded, experiment(copy.deepcopy(recorded)))
+
+
+def _change_alike(values: Tree, before: Tree, after: Tree) -> None:
+    for key in before.keys() - after.keys():
+        values.pop(key, None)
+    for key, new in after.items():
+        old = before.get(key)
+        if key in before and old == new:
+            continue
+        if isinstance(old, dict) and isinstance(new, dict):
+            if isinstance(values.setdefault(key, {}), dict) and not values[key].keys() & _SEARCH_SPACES:
+                _change_alike(values[key], old, new)
+        elif key not in values or values[key] == old:
+            values[key] = new
 
 
 def algorithm_state(state: Tree, settings: Tree) -> Tree:

@@ -125,8 +125,14 @@ def test_kwargs_keep_their_case_and_their_text(save):
     text = (
         'env: {kwargs: {Map-Name: 4x4, a: "no", b: "1e3", c: 1e3, d: -.inf, e: "\\ud83d\\ude00", f: TRUE, g: "1.000"}}'
     )
-    expected = {"Map-Name": "4x4", "a": "no", "b": "1e3", "c": 1000, "d": -float("inf"), "e": "😀", "f": True}
+    expected = {"Map-Name": "4x4", "a": "no", "b": "1e3", "c": 1000.0, "d": -float("inf"), "e": "😀", "f": True}
     assert read_document(save(text)).values["env"]["kwargs"] == expected | {"g": "1.000"}
+
+
+def test_a_float_in_kwargs_stays_a_float(save):
+    text = CLEAN.replace("g: 9.5", "{force: 1e3, deep: {list: [2E+2, 3]}}")
+    kwargs = load_plan(save(text), ["env.kwargs.more=1e6"]).first.env.dump()["kwargs"]
+    assert json.dumps(kwargs) == '{"force": 1000.0, "deep": {"list": [200.0, 3]}, "more": 1000000.0}'
 
 
 def test_numbers_in_search_spaces(save):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import raywm
-from tests.helpers import last, toy
+from tests.helpers import cli, last, toy
 
 
 @pytest.fixture(params=[0, 2], ids=["here", "ray"])
@@ -70,3 +70,39 @@ def test_a_wrong_watcher_is_refused_before_anything_is_written(write, tmp_path, 
     with pytest.raises(raywm.InputError, match=message):
         raywm.launch(write(toy()), overrides, tmp_path / "a", callbacks=callbacks)
     assert not (tmp_path / "a").exists()
+
+
+COUNTING = """
+import os, signal
+
+class Counting:
+    def __init__(self, token):
+        self.token, self.rows = token, {}
+
+    def on_row(self, trial, row):
+        if os.environ.get("KILL_AT") == f"{row['seed']}:{row['iteration']}":
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.rows.setdefault(row["seed"], []).append(row["iteration"])
+        return len(self.rows[row["seed"]]) == 5
+
+    def on_end(self, trial):
+        (trial.folder / "rows.txt").write_text(str(self.rows[trial.status.seed]))
+"""
+
+
+@pytest.mark.parametrize(("kill_at", "every"), [("1:3", 0), ("1:5", 0), ("1:4", 30)])
+def test_after_a_kill_ended_trials_stay_ended_and_watchers_keep_their_counts(write, launch, tmp_path, kill_at, every):
+    write(COUNTING, "counting.py")
+    watchers = [{"id": "counting.py:Counting", "kwargs": {"token": "not-for-the-file"}}]
+    experiment = toy(seeds=[0, 1], watchers=watchers, stop={"iterations": 20}, checkpoint={"every": every})
+    killed = cli("launch", write(experiment), "--out", tmp_path / "a", env=os.environ | {"KILL_AT": kill_at})
+    assert killed.returncode == -9
+    run = raywm.resume(tmp_path / "a")
+    whole = launch(experiment)
+    for trial, unbroken in zip(run.trials, whole.trials, strict=True):
+        assert (trial.status().iteration, trial.status().reason) == (5, "callback")
+        assert (trial.path / "rows.txt").read_text() == "[1, 2, 3, 4, 5]"
+        for which in ("last", "best"):
+            assert trial.policy_path(which).read_bytes() == unbroken.policy_path(which).read_bytes()
+    assert b"not-for-the-file" not in (run.path / "watchers" / "Counting-1.pkl").read_bytes()
+    assert [status.iteration for status in raywm.resume(run).statuses()] == [5, 5]

@@ -4,7 +4,7 @@ from raywm.runs.estimate import estimate
 from raywm.runs.loading import load_plan
 
 PENDULUM = {"env": "Pendulum-v1", "workers": 0, "stop": {"iterations": 3}}
-ES = {"algorithm": "es", "search": {"population": 4}}
+ES = {"algorithm": "es", "search": {"method": "openes", "population": 4}}
 WORLD_MODELS = {"algorithm": "world-models", "env": {"id": "toys_pixels.py:Chase", "max_steps": 20}, "workers": 0}
 
 

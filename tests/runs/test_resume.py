@@ -52,11 +52,11 @@ def test_with_no_whole_checkpoint_it_never_starts_from_zero(launch, harm):
 def test_newer_formats_are_refused_and_left_alone(launch):
     run = launch(toy())
     newest = checkpoints(run)[-1]
-    newest.write_bytes(newer := newest.read_bytes().replace(b'format\\": 1', b'format\\": 2'))
+    newest.write_bytes(newer := newest.read_bytes().replace(b'format\\": 2', b'format\\": 9'))
     with pytest.raises(raywm.InputError, match="Upgrade raywm"):
         raywm.resume(run.path, EIGHT)
     assert newest.read_bytes() == newer
-    (run.path / "run.json").write_text(json.dumps({"format": 2}))
+    (run.path / "run.json").write_text(json.dumps({"format": 9}))
     with pytest.raises(raywm.InputError, match="Upgrade raywm"):
         raywm.open_run(run.path)
 
@@ -112,7 +112,7 @@ def test_the_first_limit_reached_ends_a_trial(launch, stop, iterations):
 def test_best_follows_validation_and_each_seed_is_a_trial(launch):
     run = launch(toy(seeds=[3, 10], stop={"iterations": 12}), {"search.learning_rate": 3, "eval.every": 1})
     assert [trial["seed"] for trial in run.status()["trials"]] == [3, 10]
-    assert run.trial().status()["best_return"] == column(run, "eval_return").max()
+    assert run.trial().status().best_return == column(run, "eval_return").max()
     best = int(np.argmax(run.trial("3").metrics["eval_return"])) + 1
     again = launch(toy(seed=3, stop={"iterations": best}), {"search.learning_rate": 3})
     assert held_out(again, 2, which="last") == held_out(run, 2, trial="3")

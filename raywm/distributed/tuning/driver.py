@@ -24,6 +24,7 @@ from raywm.stored import Tree
 
 # Tune's own checkpoints only carry states between PBT's trials. With fewer, a donor's could go before it is read.
 TUNE_CHECKPOINTS = 3
+LOOK_SECONDS = 1
 
 
 class _Supervisor(tune.Callback):
@@ -33,6 +34,7 @@ class _Supervisor(tune.Callback):
         self._session = session
         self._progress = progress
         self._active_at = time.monotonic()
+        self._looked_at = time.monotonic()
         self._said_waiting = False
         self._furthest: Counter[str] = Counter()  # The highest iteration of each of our trials.
         self._deaths: Counter[str] = Counter()  # Of each Tune trial's driver, since it last made progress.
@@ -66,7 +68,18 @@ class _Supervisor(tune.Callback):
                 status = replace(status, state="done", reason="scheduler")
             self._progress.update(status)
 
+    def _show_long_iterations(self, trials: list[Any]) -> None:
+        """Tune hears nothing from a trial in the middle of an iteration, so its status is read from the run."""
+        self._looked_at = time.monotonic()
+        for trial in trials:
+            for folder in self._session.run.group(trial.custom_trial_name) if trial.status == "RUNNING" else ():
+                status = folder.status()
+                if status.state == "running" and status.iteration_progress is not None:
+                    self._progress.update(status)
+
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if time.monotonic() - self._looked_at > LOOK_SECONDS:
+            self._show_long_iterations(trials)
         if any(trial.status == "RUNNING" for trial in trials):
             self._active_at = time.monotonic()
             self._said_waiting = False

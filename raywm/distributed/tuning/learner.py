@@ -29,7 +29,7 @@ class Builder:
 
     def __init__(self, name: str, layout: Layout, settings: Experiment, code: Code, group: Any) -> None:
         code.activate()
-        overlap = bool(layout.servers) and settings.describe().world.width > 1
+        overlap = bool(layout.servers) and settings.described.world.width > 1
         self._pool = RayPool(name, layout, settings.resources, code, group, overlap)
 
     def build(self, settings: Experiment, store: Store) -> Algorithm:
@@ -119,8 +119,12 @@ class RemoteBuilder:
         atomic_step = _result(self._actor.hold.remote(settings, files))
         submit = partial(self._actor.call.remote, settings.seed)
         pool = SimpleNamespace(metrics=lambda: _result(submit("pool.metrics")))
+
+        def limit_waits(seconds: float, show: Any) -> None:
+            submit("limit_waits", seconds)  # `show` writes to the run folder, which is on the head.
+
         # The store's actor lives for as long as the proxy holds its handle.
-        return _Proxy(submit, atomic_step=atomic_step, pool=pool, files=files)
+        return _Proxy(submit, atomic_step=atomic_step, pool=pool, limit_waits=limit_waits, files=files)
 
     def wait_until_ready(self) -> None:
         _result(self._actor.wait_until_ready.remote())

@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 from ray import tune
 from ray.tune.search import BasicVariantGenerator, Searcher
 
 from raywm.distributed.tuning.capacity import Share
 from raywm.errors import InputError
 from raywm.experiments.plan import Plan
+from raywm.runs.run import TrialFolder
 from raywm.runs.session import Session
 from raywm.stored import Tree
 
@@ -33,26 +35,33 @@ def make_search(session: Session, share: Share) -> Search:
     # PBT compares all its trials in each round, so none may be held back.
     limited = (settings.concurrent or share.short_of_memory) and settings.scheduler != "pbt"
     generator = BasicVariantGenerator(max_concurrent=share.at_once if limited else 0)
-    # Tune is given only the names, and each trial reads its values from the run.
-    names = [config["raywm_group"] for config in recorded_configs(session)]
-    return Search(generator, {"raywm_group": tune.grid_search(names)}, 1)
+    # Tune is given only the names and the settings that go with them, and each trial reads its values from the run.
+    settings_of = {config["raywm_group"]: config["raywm_settings"] for config in recorded_configs(session)}
+    space = {
+        "raywm_group": tune.grid_search(list(settings_of)),
+        "raywm_settings": tune.sample_from(lambda config: settings_of[config["raywm_group"]]),
+    }
+    return Search(generator, space, 1)
 
 
 def recorded_configs(session: Session) -> list[Tree]:
     """A Tune config for each group of trials that has work left."""
-    groups = {}
-    for trial in session.unfinished():
-        record = trial.record()
-        name = record.configuration or trial.id
-        groups[name] = {"raywm_group": name, **record.values}
-    return list(groups.values())
+    groups = {trial.record().configuration or trial.id: trial for trial in session.unfinished()}
+    return [_config(session, trial) for trial in groups.values()]
+
+
+def _config(session: Session, trial: TrialFolder) -> Tree:
+    record = trial.record()
+    # The settings may hold the user's own classes, so they travel as bytes until the user's code is in place.
+    settings = cloudpickle.dumps(session.settings(trial))
+    return {"raywm_group": record.configuration or trial.id, "raywm_settings": settings, **record.values}
 
 
 def require_valid(plan: Plan, values: Tree) -> None:
     """Values that are each allowed may not fit together, as `top` and `population`, or may not fit the environment."""
     with plan.located():
-        experiment = plan.experiment(values, plan.seeds[0])
-        experiment.size(experiment.describe())
+        settings = plan.resolve(values)
+        settings.size(settings.described)
 
 
 class Optuna(Searcher):
@@ -88,7 +97,7 @@ class Optuna(Searcher):
         self._asked[trial_id], values = self._draw()
         folders = self._session.record_configuration(self._count, values)
         self._count += 1
-        return {"raywm_group": folders[0].record().configuration, **values}
+        return _config(self._session, folders[0])
 
     def on_trial_complete(self, trial_id: str, result: Tree | None = None, error: bool = False) -> None:
         self._study.tell(self._asked.pop(trial_id), (result or {}).get("score", -math.inf))

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import pickle
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import ray
 from ray import tune
 
 from raywm import stored
+from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment
 from raywm.data.store import Store
 from raywm.distributed.actors.placement import Layout
@@ -29,7 +31,7 @@ from raywm.worlds.real import instances
 
 SLICE = 2.0  # Seconds of iterations in one Tune step, since workers are idle while Tune handles a result.
 DEATHS = 4  # Of a driver or a learner, in a row and without progress, before its trial is given up.
-OWN_KEYS = ("raywm_context", "raywm_group")
+OWN_KEYS = ("raywm_context", "raywm_group", "raywm_settings")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class TrialGroup(tune.Trainable):
     def setup(self, config: Tree) -> None:
         unblock_for_user_code()
         self._context: Context = config["raywm_context"]
+        self._handed: bytes = config["raywm_settings"]
         self._run = Run(Path(self._context.run))
         self._trials: dict[str, Trial] = {}
         self._failed: dict[str, TrialStatus] = {}
@@ -73,8 +76,7 @@ class TrialGroup(tune.Trainable):
         self._news: list[str] = []
         label = f"pool-{os.getpid()}" if self._context.scheduled else self.trial_name
         self._name = f"{self._run.info.name}/{label}"
-        pattern = f"{self.trial_name}-seed*" if self._context.searching else self.trial_name
-        self._folders = [TrialFolder(path) for path in sorted((self._run.path / "trials").glob(pattern))]
+        self._folders = self._run.group(self.trial_name)
 
     def __repr__(self) -> str:
         return f"{self._name}/driver"
@@ -107,16 +109,23 @@ class TrialGroup(tune.Trainable):
         for folder in self._unopened():
             try:
                 self._run.code.activate()
-                self._builder = self._builder or self._make_builder(folder)
-                self._trials[folder.id] = Trial(folder, self._builder.build)
+                settings = self._settings(folder)
+                self._builder = self._builder or self._make_builder(settings)
+                supervised = self._context.searching or self._context.every_iteration
+                self._trials[folder.id] = Trial(folder, settings, self._builder.build, supervised)
                 self._trials[folder.id].status.notes += self._news
                 self._builder.wait_until_ready()
             except Exception as error:
                 self._failed[folder.id] = record_failure(folder, error)
 
-    def _make_builder(self, folder: TrialFolder) -> Builder | RemoteBuilder:
+    def _settings(self, folder: TrialFolder) -> Experiment:
+        record = folder.record()
+        if record.donor:
+            return parse_experiment(record.experiment)  # PBT has made new ones.
+        return pickle.loads(self._handed).with_seed(record.seed)
+
+    def _make_builder(self, settings: Experiment) -> Builder | RemoteBuilder:
         layout = self._context.layout
-        settings = parse_experiment(folder.record().experiment)
         group = ray.util.get_current_placement_group()
         if layout.remote_learner:
             return RemoteBuilder(self._name, layout, settings, self._run.code, group, self._lost_a_learner)
@@ -128,8 +137,7 @@ class TrialGroup(tune.Trainable):
         if not running:
             return False
         trial = min(running, key=lambda trial: trial.status.iteration)
-        # The first iteration is shown at once.
-        seconds = 0 if self._context.every_iteration or not trial.latest else SLICE
+        seconds = 0 if self._context.every_iteration else SLICE
         return trial.advance(seconds, self._run.stop_request, until_validated=self._context.scheduled)
 
     def _recover(self, loss: LearnerLost) -> None:

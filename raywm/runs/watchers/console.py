@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 
 from raywm.runs.records import TrialStatus
-from raywm.runs.watchers.base import Row, WatchedTrial
 from raywm.runs.watchers.status_table import cells
 
 LINE_SECONDS = 10
@@ -14,7 +13,7 @@ MOST_ROWS = 20
 
 
 class StatusBoard:
-    """A watcher that says each note once, writes a line for a trial now and then, and redraws a table of them all."""
+    """Says each note once, writes a line for a trial now and then, and redraws a table of them all."""
 
     def __init__(
         self,
@@ -29,13 +28,7 @@ class StatusBoard:
         self._written_at: dict[str, float] = {}
         self._drawn_at = -math.inf
 
-    def on_row(self, trial: WatchedTrial, row: Row) -> None:
-        self._show(trial.status)
-
-    def on_end(self, trial: WatchedTrial) -> None:
-        self._show(trial.status)
-
-    def _show(self, status: TrialStatus) -> None:
+    def show(self, status: TrialStatus) -> None:
         before = self._shown.get(status.id)
         self._shown[status.id] = status
         for note in status.notes:

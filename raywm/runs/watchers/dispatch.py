@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,8 @@ from raywm.runs.metrics import MetricsTail
 from raywm.runs.progress import Progress
 from raywm.runs.records import TrialStatus
 from raywm.runs.run import Run, TrialFolder
-from raywm.runs.watchers.base import WatchedTrial, Watcher
+from raywm.runs.watchers.base import Row, WatchedTrial, Watcher
+from raywm.runs.watchers.memory import Remembered
 from raywm.runs.watchers.tensorboard import TensorBoard
 
 
@@ -41,6 +43,22 @@ class Dispatcher(Progress):
         self._progress = progress
         self._followed: dict[str, _Followed] = {}
         self._reported: set[int] = set()  # The watchers whose failure the user has been told of.
+
+    def restore_watchers(self) -> None:
+        """Give the user's watchers their saved state, and then the rows that came between that and a kill."""
+        namesakes: Counter[str] = Counter()
+        for watcher in self.watchers:
+            if isinstance(watcher, Remembered):
+                name = type(watcher.watcher).__name__
+                namesakes[name] += 1
+                if self._call(watcher, watcher.keep_in, self.run.path / "watchers" / f"{name}-{namesakes[name]}.pkl"):
+                    self._catch_up(watcher)
+
+    def _catch_up(self, watcher: Remembered) -> None:
+        for folder, status in zip(self.run.trials, self.run.statuses(), strict=True):
+            trial = self._watched(folder, status)
+            for row in MetricsTail(folder.path, after=watcher.seen.get(folder.id, 0)).read(folder.rows_written()):
+                self._give(watcher, folder, trial, row)
 
     def started(self) -> None:
         self._progress.started()
@@ -76,20 +94,25 @@ class Dispatcher(Progress):
 
     def _follow(self, status: TrialStatus) -> _Followed:
         folder = TrialFolder(self.run.path / "trials" / status.id)
-        trial = WatchedTrial(self.run.info.name, folder.path, folder.record().experiment, status, self.warn)
-        self._followed[status.id] = _Followed(folder, trial, MetricsTail(folder.path, after=status.resumed_at))
+        tail = MetricsTail(folder.path, after=status.resumed_at)
+        self._followed[status.id] = _Followed(folder, self._watched(folder, status), tail)
         return self._followed[status.id]
+
+    def _watched(self, folder: TrialFolder, status: TrialStatus) -> WatchedTrial:
+        return WatchedTrial(self.run.info.name, folder.path, folder.record().experiment, status, self.warn)
+
+    def _give(self, watcher: Watcher, folder: TrialFolder, trial: WatchedTrial, row: Row) -> None:
+        answer = self._call(watcher, watcher.on_row, trial, {**row, "trial": folder.id, "seed": trial.status.seed})
+        # Only a real True counts, since a callback such as `file.write` returns a number.
+        if isinstance(answer, bool | np.bool_) and answer and trial.status.state != "done":
+            folder.end_at(row["iteration"])
 
     def _deliver(self, followed: _Followed) -> None:
         trial = followed.trial
         running = trial.status.state == "running"
-        for row in followed.tail.read(trial.status.iteration):
+        for row in followed.tail.read(trial.status.iteration - trial.status.rows_held):
             for watcher in self.watchers:
-                labelled = {**row, "trial": trial.status.id, "seed": trial.status.seed}
-                answer = self._call(watcher, watcher.on_row, trial, labelled)
-                # Only a real True counts, since a callback such as `file.write` returns a number.
-                if running and isinstance(answer, bool | np.bool_) and answer:
-                    followed.folder.stop_request.touch()
+                self._give(watcher, followed.folder, trial, row)
         if not running and not followed.ended:
             for watcher in self.watchers:
                 self._call(watcher, watcher.on_end, trial)

@@ -7,6 +7,7 @@ from raywm import user_code
 from raywm.errors import InputError, nearest
 from raywm.experiments.plan import Plan
 from raywm.runs.watchers.base import Callback, Watcher
+from raywm.runs.watchers.memory import Remembered
 
 BUILT_IN = {
     "wandb": "raywm.runs.watchers.wandb:WeightsAndBiases",
@@ -25,7 +26,8 @@ def make_watchers(plan: Plan, callbacks: Iterable[Any] = ()) -> list[Watcher]:
             if ":" not in reference:
                 hint = nearest(wanted.id, BUILT_IN)
                 raise InputError(f"unknown watcher {wanted.id!r}. {hint} Write your own as file.py:Name.", key)
-            watchers.append(user_code.instantiate(reference, Watcher, key, **wanted.kwargs))
+            watcher = user_code.instantiate(reference, Watcher, key, **wanted.kwargs)
+            watchers.append(watcher if wanted.id.lower() in BUILT_IN else Remembered(watcher))
     return watchers
 
 
@@ -33,7 +35,7 @@ def _as_watcher(callback: Any) -> Watcher:
     if isinstance(callback, type):
         raise InputError(f"{callback.__name__} is a class. Give an instance of it.", "callbacks")
     if hasattr(callback, "on_row") and hasattr(callback, "on_end"):
-        return callback
+        return Remembered(callback)
     if callable(callback):
         return Callback(callback)
     raise InputError(f"{callback!r} is neither a function of a row nor a watcher with on_row and on_end.", "callbacks")

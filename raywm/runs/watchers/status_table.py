@@ -30,6 +30,10 @@ def _info_cell(status: TrialStatus) -> dict[str, str]:
     return {name.removeprefix("is_"): _number(status.eval_info[name])} if name in status.eval_info else {}
 
 
+def _bar(share: float) -> str:
+    return f"[{'#' * int(10 * share):.<10}] {share:.0%}"
+
+
 def rows(statuses: list[TrialStatus]) -> list[dict[str, str]]:
     """The cells of each trial, all under the same headings."""
     each = [cells(status) for status in statuses]
@@ -43,6 +47,8 @@ def cells(status: TrialStatus) -> dict[str, str]:
     if running and status.stage:
         share = status.stage_progress
         state = status.stage + ("" if share is None else f" {share:.0%}")
+    if running and status.iteration_progress is not None:
+        state = _bar(status.iteration_progress)
     return {
         "trial": status.id,
         "state": state,

@@ -29,8 +29,8 @@ def test_twenty_random_kills_change_nothing(shared_ray, write, tmp_path):
 
     def kill_one(index):
         if index % 4 == 0:  # or one job could lose six workers in a row, and be blamed for it
-            reached = trial.status()["iteration"]
-            until(lambda: trial.status()["iteration"] > reached)
+            reached = trial.status().iteration
+            until(lambda: trial.status().iteration > reached)
         workers = busy_workers()
         # An empty lock reads as 0, and a signal to 0 would reach this whole process group.
         victim = until(driver) if index in drivers else rng.choice(workers)

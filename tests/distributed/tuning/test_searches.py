@@ -132,4 +132,4 @@ def test_a_shipped_search_has_valid_configurations(name):
     plan = load_plan(name)
     assert plan.count > 1
     for values in plan.configurations():
-        assert plan.experiment(values, 0).algorithm == name.removeprefix("search-")
+        assert plan.settings(values).algorithm == name.removeprefix("search-")
