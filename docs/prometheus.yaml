@@ -6,5 +6,8 @@ scrape_configs:
   - job_name: ray
     authorization:
       credentials_file: auth_token
-    file_sd_configs: # Ray keeps this list of its nodes up to date
-      - files: [/tmp/ray/prom_metrics_service_discovery.json]
+    http_sd_configs: # the dashboard keeps this list of Ray's nodes up to date
+      - url: http://127.0.0.1:8265/api/prometheus/sd
+        refresh_interval: 5s
+        authorization:
+          credentials_file: auth_token

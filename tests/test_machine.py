@@ -6,7 +6,7 @@ import pytest
 import raywm
 from raywm import machine
 from raywm.algorithms.resources import require_memory
-from raywm.distributed.tuning.runtime import node_resources
+from raywm.distributed.tuning.private import node_resources
 
 GIB = 2**30
 

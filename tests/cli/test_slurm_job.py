@@ -50,6 +50,16 @@ def test_a_signalled_job_saves_and_its_restart_gives_the_same_policy(job, write,
     assert last(raywm.open_run(out)) == last(launch(experiment))
 
 
+def test_a_job_whose_run_is_at_a_uri_stores_it_there_and_goes_on_from_it(job, write, tmp_path):
+    experiment = write(toy(stop={"iterations": 2}))
+    uri = (tmp_path / "bucket").as_uri()
+    for _ in range(2):
+        result = cli("slurm", experiment, "--out", uri, env=job, cwd=experiment.parent)
+        assert result.returncode == 0, result.stderr
+    assert (tmp_path / "bucket" / "run.json").exists()
+    assert not (experiment.parent / "file:").exists()
+
+
 def test_outside_a_job_it_names_the_batch_file(write, tmp_path):
     outside = {name: value for name, value in os.environ.items() if name != "SLURM_JOB_ID"}
     result = cli("slurm", write(toy()), "--out", tmp_path / "run", env=outside)

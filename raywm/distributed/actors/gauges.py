@@ -1,5 +1,7 @@
 """A trial's figures, for Prometheus."""
 
+from urllib.parse import quote
+
 from ray.util import metrics
 
 from raywm.runs.watchers.base import Row, WatchedTrial
@@ -12,6 +14,11 @@ _MEANINGS = {
     "worker_restarts": "Rollout workers replaced",
     "worker_memory_mb": "Memory of the largest rollout worker",
 }
+
+
+def label(name: str) -> str:
+    """Ray takes only ASCII, so any other letter is written as in a URL."""
+    return quote(name, safe=" /=,+", errors="backslashreplace")
 
 
 class Gauges:
@@ -28,7 +35,7 @@ class Gauges:
         for name, gauge in self._gauges.items():
             value = getattr(trial.status, name, row.get(name))
             if value is not None:
-                gauge.set(value, {"run": trial.run_name, "trial": trial.status.id})
+                gauge.set(value, {"run": label(trial.run_name), "trial": label(trial.status.id)})
 
     def on_end(self, trial: WatchedTrial) -> None:
         pass

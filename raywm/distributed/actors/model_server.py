@@ -14,6 +14,7 @@ import ray
 from ray.util import metrics
 
 from raywm.distributed.actors.channel import Address, Channel, listen
+from raywm.distributed.actors.gauges import label
 from raywm.distributed.actors.placement import assigned_device
 from raywm.models.inference import Arrays, LocalModels, ModelRef
 
@@ -97,7 +98,7 @@ class ModelServer:
         with self._busy:
             if request.answer is None:
                 self._run(self._take_batch(request))
-        self._latency.observe(time.monotonic() - began, {"server": self._name})
+        self._latency.observe(time.monotonic() - began, {"server": label(self._name)})
         return request.answer
 
     def _take_batch(self, first: _Request) -> list[_Request]:
@@ -130,7 +131,7 @@ class ModelServer:
         self._counts["requests"] += len(batch)
         self._counts["batches"] += 1
         self._counts["rows"] += rows
-        self._rows.observe(rows, {"server": self._name})
+        self._rows.observe(rows, {"server": label(self._name)})
 
 
 RemoteServer = ray.remote(max_restarts=-1, max_task_retries=-1)(ModelServer)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from raywm.distributed.tuning import runtime
+from raywm.distributed.tuning import private, runtime
 from raywm.errors import InputError, RunError
 
 JOIN_SECONDS = 300
@@ -101,14 +101,15 @@ def _await_nodes(count: int, step: subprocess.Popen[bytes]) -> None:
 
 
 def _join(address: str) -> None:
-    resources = [f"--{name.replace('_', '-')}={amount}" for name, amount in runtime.node_resources().items()]
+    resources = [f"--{name.replace('_', '-')}={amount}" for name, amount in private.node_resources().items()]
     start = [
         "start",
         "--block",
         f"--address={address}",
         f"--node-ip-address={_address_seen_from(address.split(':')[0])}",
     ]
-    os.execv(sys.executable, [sys.executable, "-m", "ray.scripts.scripts", *start, *resources, *_FREE_PORTS])
+    command = [sys.executable, "-m", "ray.scripts.scripts", *start, *resources, *_FREE_PORTS]
+    os.execve(sys.executable, command, private.ONE_THREAD | os.environ)
 
 
 if __name__ == "__main__":

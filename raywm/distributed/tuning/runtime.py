@@ -1,40 +1,22 @@
-"""Finding a running Ray, or starting a private one."""
+"""Being in Ray for a while: in one that is running, or in a private one."""
 
+import atexit
 import contextlib
 import io
 import logging
 import os
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import psutil
-
-from raywm import machine
 from raywm.distributed.actors.signals import blocked_in_new_processes
+from raywm.distributed.tuning.private import LOOPBACK, PrivateRay
+from raywm.distributed.tuning.surroundings import ray_logs_to, replaced, stderr_to, unless_set, variables
 from raywm.errors import InputError
 
-LOOPBACK = "127.0.0.1"
-# A socket's path takes at most 107 bytes, or 103 on macOS, and Ray adds up to 65 to its temporary folder.
-LONGEST_FOLDER = 38
-RAY_BYTES = 2**30  # What Ray's own processes and the launcher take.
-# Ray reads these when it is imported, and its processes inherit them.
-_OWN_RAY = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_process_group_cleanup_enabled": "1",  # The children of a killed worker go with it.
-    "RAY_worker_niceness": "0",  # At Ray's default, any other busy process all but stops the rollouts.
-    # Ray would start a worker for each core and wait for them all. Tune's actors have a runtime_env, and use none.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-}
-_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, this binds Ray to loopback on Linux too.
 _TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -42,7 +24,9 @@ _TUNE = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
+_TRAINABLE = "raywm.distributed.tuning.trainable"
 _dashboards: list[str | None] = []  # Of the Ray that `connected` joined, for calls nested inside it.
+_token_files: list[Path] = []
 
 
 def running_cluster() -> str | None:
@@ -88,159 +72,97 @@ def _listens(address: str) -> bool:
 
 
 @contextlib.contextmanager
-def ray_folder(private: bool = False) -> Iterator[Path]:
-    """Ray's usual folder or, if that is another user's or too long for a socket's path, a temporary one."""
-    usual = _usual_folder().absolute()
-    with contextlib.suppress(OSError):
-        usual.mkdir(exist_ok=True)
-    if not private and _is_ours(usual) and len(bytes(usual)) <= LONGEST_FOLDER:
-        yield usual
-        return
-    fits = len(bytes(usual)) + len("-12345678") <= LONGEST_FOLDER and os.access(usual.parent, os.W_OK)
-    parent = usual.parent if fits else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
-
-
-def node_resources() -> dict[str, int]:
-    """What this machine offers Ray. Left alone, Ray ignores CPU affinity and the limits of a nested cgroup."""
-    resources = {"num_cpus": machine.cores()}
-    memory = machine.memory()
-    if memory < psutil.virtual_memory().total:
-        shared = psutil.disk_usage("/dev/shm").free
-        resources["object_store_memory"] = max(80 * 2**20, min(int(0.3 * memory), int(0.9 * shared)))
-        resources["memory"] = max(memory - RAY_BYTES, memory // 4)
-    return resources
-
-
-@contextlib.contextmanager
-def connected(address: str | None, dashboard: bool, log: Path, host: str = LOOPBACK) -> Iterator[str | None]:
+def connected(
+    address: str | None, dashboard: bool, log: Path, host: str = LOOPBACK, workers: int = 0
+) -> Iterator[str | None]:
     """Be in Ray for a while, with its output sent to `log`. Gives the dashboard's address. Calls may nest.
 
-    With no `address`, this starts a Ray that listens on `host`.
+    With no `address`, this starts a Ray that listens on `host`. It comes with processes for a trial's driver and
+    for `workers` rollout workers, which have done their imports.
     """
-    own = _OWN_RAY | _ON_LOOPBACK if host == LOOPBACK else _OWN_RAY
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_environment(_TUNE if address else _TUNE | own))
+    with variables(unless_set(_TUNE)), contextlib.ExitStack() as stack:
         import ray
 
         if not ray.is_initialized():
-            context = stack.enter_context(_joined(address, log) if address else _started(dashboard, log, host))
-            _dashboards.append(context.dashboard_url)
+            url = stack.enter_context(_joined(address, log) if address else _started(dashboard, log, host, workers))
+            _dashboards.append(url)
             stack.callback(_dashboards.clear)
         import_module("ray.tune")
-        stack.enter_context(_ray_logs_to(log))
+        stack.enter_context(ray_logs_to(log))
         yield next((f"http://{url}" for url in _dashboards if url), None)
 
 
+def token_file() -> str:
+    """Where the user finds the token that the dashboard of the connected Ray asks for."""
+    return str(_token_files[0]) if _token_files else os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")
+
+
+def ensure_ray() -> None:
+    """Be in Ray from now on, as after `ray.init()`. One that has to be started is private, and ends with us."""
+    import ray
+
+    if ray.is_initialized():
+        return
+    address = running_cluster()
+    with variables({}):
+        if address:
+            ray.init(address)
+            return
+        private = PrivateRay(Path(os.devnull))
+        atexit.register(private.close)
+        private.start()
+
+
 @contextlib.contextmanager
-def _joined(address: str, log: Path) -> Iterator[Any]:
+def _joined(address: str, log: Path) -> Iterator[str | None]:
     import ray
 
     try:
-        try:
-            context = _init(address, log)
-        except (ray.exceptions.AuthenticationError, RuntimeError, ConnectionError) as error:
-            raise InputError(
-                f"cannot join the Ray at {address}: {str(error).strip()}\nIt needs the same Ray, Python and "
-                "token (~/.ray/auth_token) as this command. For a private Ray instead, set RAY_ADDRESS=local."
-            ) from None
-        yield context
+        with _starting(log):
+            try:
+                context = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except (ray.exceptions.AuthenticationError, RuntimeError, ConnectionError) as error:
+                raise InputError(
+                    f"cannot join the Ray at {address}: {str(error).strip()}\nIt needs the same Ray, Python and "
+                    "token (~/.ray/auth_token) as this command. For a private Ray instead, set RAY_ADDRESS=local."
+                ) from None
+        yield context.dashboard_url
     finally:
-        with _stderr_to(log):
+        with stderr_to(log):
             ray.shutdown()
 
 
 @contextlib.contextmanager
-def _started(dashboard: bool, log: Path, host: str) -> Iterator[Any]:
-    resources: dict[str, Any] = node_resources()
-    resources["_memory"] = resources.pop("memory", None)
-    others = set(psutil.Process().children())
-    with ray_folder(private=host != LOOPBACK) as folder, contextlib.ExitStack() as stack:
-        try:
-            context = _init(
-                "local", log, include_dashboard=dashboard, _node_ip_address=host, _temp_dir=str(folder), **resources
-            )
-        finally:
-            stack.callback(_end, set(psutil.Process().children()) - others, log)
-        yield context
-
-
-def _init(address: str, log: Path, **options: Any) -> Any:
+def _started(dashboard: bool, log: Path, host: str, workers: int) -> Iterator[str | None]:
     import ray
 
-    # Ray's start is mostly waiting, so Tune is imported meanwhile.
-    importing = threading.Timer(0.5, import_module, ("ray.tune",))
-    with blocked_in_new_processes(), _stderr_to(log), contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.closing(PrivateRay(log)) as private, contextlib.ExitStack() as stack:
+        with _starting(log):
+            private.start(host, dashboard, processes=workers + 1 if workers else 0, quiet=True)
+            # Ray gives the next actor the process that worked last, so Tune's trainable gets this one.
+            warming = [ray.remote(_import).options(num_cpus=0).remote(_TRAINABLE)] if workers else []
+        # Tune would pass some variables to its actors, which then could not use the waiting processes. Here they
+        # inherit them all.
+        actor_classes = import_module("ray.tune.execution.class_cache")
+        stack.enter_context(replaced(actor_classes, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()))
+        _token_files.append(private.token_file)
+        stack.callback(_token_files.clear)
+        url = private.dashboard_address()
+        ray.wait(warming, timeout=30)
+        yield url
+
+
+def _import(module: str) -> None:
+    import_module(module)
+
+
+@contextlib.contextmanager
+def _starting(log: Path) -> Iterator[None]:
+    """Keep Ray's start quiet. It is mostly waiting, so Tune is imported meanwhile."""
+    importing = threading.Timer(0.3, import_module, ("ray.tune",))
+    with blocked_in_new_processes(), stderr_to(log), contextlib.redirect_stdout(io.StringIO()):
         importing.start()
-        try:
-            return ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
-        finally:
-            importing.join()
-
-
-def _end(children: set[psutil.Process], log: Path) -> None:
-    """End the processes that Ray's start made, and all of theirs. Those of a watcher or a callback go on."""
-    import ray
-
-    processes = set(children)
-    for child in children:
-        with contextlib.suppress(psutil.Error):
-            processes.update(child.children(recursive=True))
-    node = ray._private.worker._global_node
-    if node:
-        # Ray would send each a SIGTERM, which they block, and wait a second for it.
-        node.all_processes.clear()
-    with _stderr_to(log):
-        ray.shutdown()
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(children, timeout=5)
-
-
-@contextlib.contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    added = {name: value for name, value in values.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
-
-
-@contextlib.contextmanager
-def _stderr_to(log: Path) -> Iterator[None]:
-    """Ray's C++ writes straight to the descriptor, and its child processes inherit it."""
-    _flush_stderr()
-    saved = os.dup(2)
-    with log.open("ab") as file:
-        os.dup2(file.fileno(), 2)
-    try:
-        yield
-    finally:
-        _flush_stderr()
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-def _flush_stderr() -> None:
-    with contextlib.suppress(OSError):  # After a hang-up, the terminal is gone.
-        sys.stderr.flush()
-
-
-@contextlib.contextmanager
-def _ray_logs_to(log: Path) -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.rllib")]
-    before = [(logger.handlers, logger.propagate) for logger in loggers]
-    with contextlib.closing(logging.FileHandler(log)) as handler:
-        for logger in loggers:
-            logger.handlers = [handler]
-            logger.propagate = False
         try:
             yield
         finally:
-            for logger, (handlers, propagate) in zip(loggers, before, strict=True):
-                logger.handlers = handlers
-                logger.propagate = propagate
+            importing.join()

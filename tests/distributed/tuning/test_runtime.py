@@ -38,16 +38,14 @@ def short_tmpdir(monkeypatch):
         yield Path(folder)
 
 
-def test_another_users_ray_is_neither_joined_nor_shared_with(short_tmpdir, monkeypatch):
-    with runtime.ray_folder() as usual, socket.create_server(("127.0.0.1", 0)) as head:
+def test_another_users_ray_is_not_joined(short_tmpdir, monkeypatch):
+    (short_tmpdir / "ray").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as head:
         address = f"127.0.0.1:{head.getsockname()[1]}"
-        (usual / "ray_current_cluster").write_text(address)
-        assert (usual, runtime.running_cluster()) == (short_tmpdir / "ray", address)
-        monkeypatch.setattr(os, "getuid", lambda: usual.stat().st_uid + 1)
+        (short_tmpdir / "ray" / "ray_current_cluster").write_text(address)
+        assert runtime.running_cluster() == address
+        monkeypatch.setattr(os, "getuid", lambda: short_tmpdir.stat().st_uid + 1)
         assert runtime.running_cluster() is None
-        with runtime.ray_folder() as own:
-            assert (own.parent, own.stat().st_mode & 0o777) == (short_tmpdir, 0o700)
-    assert not own.exists()
 
 
 @pytest.mark.slow
