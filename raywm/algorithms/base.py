@@ -3,9 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from raywm.data.store import Store
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
-from raywm.rollouts.pool import Pool
-from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.rollouts.pool import Future, Pool
+from raywm.rollouts.scoring import Arena, Scores, score, start_scoring
 from raywm.schedules import Clock
 from raywm.search.population import Dense
 from raywm.stored import Tree
@@ -51,27 +50,6 @@ class Evaluation:
     steps: int
     metrics: Tree = field(default_factory=dict)
     infos: list[dict[str, float]] = field(default_factory=list)  # The numbers in each episode's last `info`.
-
-
-class PendingEvaluation(Protocol):
-    def done(self) -> bool: ...
-
-    def result(self) -> Evaluation | None: ...
-
-
-@dataclass(frozen=True)
-class Validation:
-    """Validation episodes that may still be playing."""
-
-    scoring: Any
-    measure: Callable[[Scores], Tree]  # Further metrics.
-
-    def done(self) -> bool:
-        return True
-
-    def result(self) -> Evaluation:
-        played = self.scoring
-        return Evaluation(played.returns[0], played.steps, self.measure(played), played.infos)
 
 
 class TimeUp(Exception):
@@ -130,7 +108,7 @@ class Algorithm(ABC):
         pending = self.start_evaluation()
         return pending.result() if pending else None
 
-    def start_evaluation(self) -> PendingEvaluation | None:
+    def start_evaluation(self) -> Future[Evaluation] | None:
         """The same without waiting. Training goes on meanwhile, so the result may read nothing that it changes."""
         policy = self.policy()
         if policy is None:
@@ -144,24 +122,25 @@ class Algorithm(ABC):
         parameters: np.ndarray,
         block: int | None = None,
         measure: Callable[[Scores], Tree] = lambda played: {},
-    ) -> Validation:
-        return Validation(self.validate(arena, parameters, block), measure)
+    ) -> Future[Evaluation]:
+        """Play the validation episodes on workers that training leaves idle. `measure` gives further metrics."""
+        episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)
+        scoring = start_scoring(
+            self.pool, arena, Dense(parameters[None].copy()), episodes[None], block, background=True
+        )
+        return scoring.then(lambda played: Evaluation(played.returns[0], played.steps, measure(played), played.infos))
 
     # The trial may be on another node than the algorithm, so the validation that is playing stays here.
 
     def start_validation(self) -> None:
-        if type(self).evaluate is Algorithm.evaluate:
-            self._validation = self.start_evaluation()
-        else:
-            finished: Future[Evaluation | None] = Future()
-            finished.set_result(self.evaluate())
-            self._validation = finished
+        # An algorithm's own `evaluate` may read anything, so training waits for it.
+        self._validation = self.start_evaluation() if type(self).evaluate is Algorithm.evaluate else None
 
     def validation_is_done(self) -> bool:
         return self._validation is None or self._validation.done()
 
     def finish_validation(self) -> Evaluation | None:
-        return self._validation.result() if self._validation else None
+        return self._validation.result() if self._validation else self.evaluate()
 
     def limit_waits(self, seconds: float, show: Callable[[float], None] | None = None) -> None:
         """From now on, a wait for jobs shows the share that is done, and raises TimeUp after this long."""

@@ -1,3 +1,5 @@
+import math
+import statistics
 from typing import TYPE_CHECKING
 
 from raywm.cli import options
@@ -11,15 +13,17 @@ EXAMPLE = "raywm check hopper-es search.population=64"
 
 def command(experiment: options.Experiment, overrides: options.Overrides = None) -> None:
     """Validate an experiment, step its environment, and estimate time and memory."""
-    from raywm.runs.estimate import estimate
+    from raywm.distributed.tuning.on_ray import count_cpus
+    from raywm.runs.estimate import estimate, what_limits
     from raywm.runs.loading import load_plan
     from raywm.runs.watchers.registry import make_watchers
+    from raywm.runs.watchers.status_table import clock
     from raywm.user_code.guards import output_to_stderr
 
     with output_to_stderr():
         plan = load_plan(experiment, overrides)
         make_watchers(plan)
-        found = estimate(plan)
+        found = estimate(plan, count_cpus(plan.first))
     described = found.described
     sizing = found.sizing
     lines = {
@@ -29,14 +33,16 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
         "actions": " ".join(str(described.action_space).split()),
         "time limit": _time_limit(plan, found),
         "policy": f"{sizing.parameters:,} parameters",
-        "trials": f"{plan.trials:,}, each with work for up to {sizing.jobs:,} workers",
-        "random play": f"{_random_score(found)}, at {found.steps_per_second:,.0f} steps a second a core",
+        "random play": _random_score(found),
+        "trials": f"{plan.trials:,}",
+        "workers": f"{found.workers:,} busy in each trial ({what_limits(plan.first, sizing, found.workers)})",
+        "rate": f"about {found.steps_per_second:,.0f} real steps a second in each trial",
         "memory": f"about {max(1, sizing.memory >> 20):,} MB of state and buffers a trial, beside 250 MB a process",
-        "time": _duration(plan, found),
+        "time": "not known from this stop" if found.seconds is None else f"about {clock(found.seconds)}",
     }
     for name, text in lines.items():
         print(f"{name:<13}{text}")
-    for remark in (*sizing.notes, plan.remark, found.warning):
+    for remark in (*sizing.notes, plan.remark, *found.warnings):
         if remark:
             print(remark)
     print("The experiment is valid.")
@@ -50,17 +56,8 @@ def _time_limit(plan: "Plan", found: "Estimate") -> str:
 
 
 def _random_score(found: "Estimate") -> str:
-    if found.non_finite:
-        return f"{found.non_finite} of {found.episodes} returns were not finite (check rewards and observations)"
-    return f"scores {found.random_return:.1f}"
-
-
-def _duration(plan: "Plan", found: "Estimate") -> str:
-    from raywm.runs.watchers.status_table import clock
-
-    if found.seconds is None:
-        return "not known from this stop"
-    text = f"about {clock(found.seconds)} on this machine"
-    if plan.first.learns_with_torch and not plan.first.stop.minutes:
-        text += " in the environment, plus the learner's time, which launch shows once it is under way"
-    return text
+    returns = found.random.returns[0].tolist()
+    non_finite = sum(not math.isfinite(each) for each in returns)
+    if non_finite:
+        return f"{non_finite} of {len(returns)} returns were not finite (check rewards and observations)"
+    return f"scores {statistics.mean(returns):.1f}" + (f" in up to {found.cut_at:,} steps" if found.cut_at else "")

@@ -9,6 +9,7 @@ from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.returns import return_metrics
 from raywm.errors import nearest
 from raywm.infos import mean_info
+from raywm.rollouts.pool import Health
 from raywm.runs.records import TrialStatus
 from raywm.stored import Tree
 
@@ -16,8 +17,8 @@ _COUNTERS = ("iteration", "env_steps", "imagined_steps", "eval_steps", "seconds"
 _NOT_FINITE = "Check the environment's rewards and observations; the metric {} counts them."
 
 
-def record_iteration(done: Iteration, health: Tree, seconds: float, status: TrialStatus) -> Tree:
-    """Update the status, and give the row. `health` is the pool's."""
+def record_iteration(done: Iteration, health: Health, seconds: float, status: TrialStatus) -> Tree:
+    """Update the status, and give the row."""
     status.iteration += 1
     status.env_steps += int(done.env_steps)
     status.imagined_steps += int(done.imagined_steps)
@@ -31,9 +32,9 @@ def record_iteration(done: Iteration, health: Tree, seconds: float, status: Tria
         row |= {"stage": done.stage, "stage_progress": done.stage_progress}
     if done.returns is not None:
         row |= return_metrics(done.returns)
-    row |= _plain(done.metrics) | health
+    row |= _plain(done.metrics) | health.metrics
     status.train_return = row.get("train_return_mean", status.train_return)
-    for warning in filter(None, [*done.warnings, row.pop("warning", None)]):
+    for warning in (*done.warnings, *health.warnings):
         status.warn(warning)
     if row.get("non_finite"):
         status.warn(f"Some training returns were not finite. {_NOT_FINITE.format('non_finite')}")

@@ -155,7 +155,7 @@ class Trial:
             return
         seconds = status.seconds - began
         self._note_times(done, seconds)
-        row = record_iteration(done, self.algorithm.pool.metrics(), seconds, status)
+        row = record_iteration(done, self.algorithm.pool.health(), seconds, status)
         every = self.settings.eval.every or self.settings.eval_every
         if status.iteration % every == 0 or self._limit_reached():
             self._finish_validation()

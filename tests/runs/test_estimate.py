@@ -20,10 +20,10 @@ WORLD_MODELS = {"algorithm": "world-models", "env": {"id": "toys_pixels.py:Chase
     ],
 )
 def test_the_time_follows_an_iterations_real_steps(write, changes, iteration_steps):
-    found = estimate(load_plan(write(PENDULUM | changes)))
+    found = estimate(load_plan(write(PENDULUM | changes)), cpus=2)
     assert found.seconds * found.steps_per_second == pytest.approx(3 * iteration_steps)
 
 
 @pytest.mark.parametrize(("stop", "seconds"), [({"iterations": 500}, None), ({"iterations": 500, "minutes": 90}, 5400)])
 def test_world_models_iterations_are_not_timed_as_real_episodes(write, stop, seconds):
-    assert estimate(load_plan(write(WORLD_MODELS | {"stop": stop}))).seconds == seconds
+    assert estimate(load_plan(write(WORLD_MODELS | {"stop": stop})), cpus=2).seconds == seconds

@@ -118,7 +118,7 @@ class RemoteBuilder:
             raise RunError(f"No node took the learner within {wait:g} s. See `ray status`, then resume.") from None
         atomic_step = _result(self._actor.hold.remote(settings, files))
         submit = partial(self._actor.call.remote, settings.seed)
-        pool = SimpleNamespace(metrics=lambda: _result(submit("pool.metrics")))
+        pool = SimpleNamespace(health=lambda: _result(submit("pool.health")))
 
         def limit_waits(seconds: float, show: Any) -> None:
             submit("limit_waits", seconds)  # `show` writes to the run folder, which is on the head.

@@ -11,6 +11,7 @@ from raywm.distributed.tuning import runtime
 from raywm.errors import InputError
 from raywm.experiments.plan import Plan
 from raywm.machine import cores
+from raywm.runs.estimate import what_limits
 from raywm.runs.progress import Progress
 from raywm.runs.session import Session
 
@@ -28,6 +29,17 @@ def require_capacity(plan: Plan, sizing: Sizing, progress: Progress, stack: cont
             _require_on_cluster(plan.first, sizing, progress)
         else:
             _require_here(plan.first)
+
+
+def count_cpus(settings: Experiment) -> int:
+    """Those that a launch would have: a running cluster's, or this machine's."""
+    address = runtime.running_cluster() if settings.workers != 0 else None
+    if not address:
+        return cores()
+    with runtime.connected(address, False, Path(os.devnull)):
+        from raywm.distributed.actors.placement import current_capacity
+
+        return current_capacity().cpus
 
 
 def _require_on_cluster(settings: Experiment, sizing: Sizing, progress: Progress) -> None:
@@ -89,12 +101,12 @@ def _share_out(session: Session, sizing: Sizing, progress: Progress, on_cluster:
         capacity = without_other_runs(capacity)
     chosen = share(settings, sizing, capacity, _count_tune_trials(session))
     workers = chosen.layout.workers
-    hint = ""
+    busy = min(workers, sizing.jobs)
+    limit = what_limits(settings, sizing, busy)
     if chosen.short_of_memory:
-        hint = f" (with {chosen.at_once} at once: there is no memory for more)"
-    elif workers == sizing.jobs < capacity.cpus // chosen.at_once and hasattr(settings, "block"):
-        hint = " (an iteration has no more jobs: a smaller `block` or a larger population would use more)"
-    progress.say(f"Rollout workers for each trial: {workers}{hint}")
+        limit = f"with {chosen.at_once} at once: there is no memory for more"
+    idle = f", of which {busy} will be busy" if busy < workers else ""
+    progress.say(f"Rollout workers for each trial: {workers}{idle} ({limit})")
     if chosen.layout.cpus * chosen.at_once > now.cpus or settings.resources.gpus > now.gpus:
         progress.say(f"The autoscaler is asked for more nodes; {now.cpus} CPUs and {now.gpus:g} GPUs are up now.")
     return chosen
