@@ -125,9 +125,8 @@ class Algorithm(ABC):
     ) -> Future[Evaluation]:
         """Play the validation episodes on workers that training leaves idle. `measure` gives further metrics."""
         episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)
-        scoring = start_scoring(
-            self.pool, arena, Dense(parameters[None].copy()), episodes[None], block, background=True
-        )
+        member = Dense(parameters[None].copy())
+        scoring = start_scoring(self.pool, arena, member, episodes[None], block, background=True)
         return scoring.then(lambda played: Evaluation(played.returns[0], played.steps, measure(played), played.infos))
 
     # The trial may be on another node than the algorithm, so the validation that is playing stays here.

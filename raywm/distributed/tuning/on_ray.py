@@ -11,7 +11,7 @@ from raywm.distributed.tuning import runtime
 from raywm.errors import InputError
 from raywm.experiments.plan import Plan
 from raywm.machine import cores
-from raywm.runs.estimate import what_limits
+from raywm.runs.estimate import busy_workers, what_limits
 from raywm.runs.progress import Progress
 from raywm.runs.session import Session
 
@@ -68,15 +68,18 @@ def _require_here(settings: Experiment) -> None:
 
 def train(session: Session, sizing: Sizing, progress: Progress) -> None:
     address = runtime.running_cluster()
-    with runtime.connected(address, session.plan.first.resources.dashboard, session.run.path / "ray.log") as dashboard:
+    plan = session.plan
+    workers = min(cores(), plan.count * busy_workers(plan.first, sizing, cores(), plan.count))
+    log = session.run.path / "ray.log"
+    with runtime.connected(address, plan.first.resources.dashboard, log, workers=workers) as dashboard:
         from raywm.distributed.actors.gauges import Gauges
         from raywm.distributed.tuning.driver import run_under_tune
 
-        with session.plan.located():
+        with plan.located():
             share = _share_out(session, sizing, progress, on_cluster=address is not None)
         if dashboard:
             dashboard = os.environ.get("RAYWM_DASHBOARD") or dashboard  # The user may reach it through a tunnel.
-            progress.say(f"Ray dashboard: {dashboard} (its token is in ~/.ray/auth_token)")
+            progress.say(f"Ray dashboard: {dashboard} (its token is in {runtime.token_file()})")
         progress.watchers.append(Gauges())
         progress.started()
         run_under_tune(session, share, progress)

@@ -79,7 +79,7 @@ def test_a_polite_stop_saves_on_one_core_with_a_long_tmpdir(write, tmp_path, sto
         if launcher.poll() is None:
             launcher.kill()
     assert launcher.returncode == 130, output
-    assert "Rollout workers for each trial: 1\n" in output
+    assert "Rollout workers for each trial: 1 (" in output
     assert "died" not in output
     (status,) = run.statuses()
     newest = max(int(path.stem) for path in run.path.glob("trials/*/checkpoints/*.ckpt"))
