@@ -43,7 +43,7 @@ def shortened(settings: Any) -> dict[str, object]:
 
 
 def count_mlp_operations(total: Counter) -> None:
-    """Torch's own counter cannot see into the kernels."""
+    """Counts the products of every MLP's forward and backward passes."""
     import torch
 
     from raywm.models.mlp import CACHED_ROWS, MLP
@@ -54,7 +54,7 @@ def count_mlp_operations(total: Counter) -> None:
         # A backward pass costs one forward pass for the activations, and another if the weights are trained.
         trained = torch.is_grad_enabled() and mlp.parameters.requires_grad
         passes = 3 if trained else 2 if x.requires_grad else 1
-        if mlp._kernels or x.shape[-2] <= CACHED_ROWS:  # A larger batch comes back here in pieces.
+        if x.shape[-2] <= CACHED_ROWS:  # A larger batch comes back here in pieces.
             total["operations"] += 2 * passes * mlp.parameters.numel() * x.shape[-2]
         return call(mlp, x)
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from benchmarks.records import gpu, write_record
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.registry import parse_experiment
 from raywm.algorithms.world_models.fitting import Fitter
 from raywm.algorithms.world_models.settings import ModelSettings
 from raywm.data.episode import Episode
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.precision import resolve_precision
 from raywm.models.world_model import WorldModel
 from raywm.models.world_model_sizes import Sizes
@@ -28,7 +28,7 @@ def stepwise_rate(algorithm, steps: int) -> float:
     """Real steps a second of acting and learning, once the warm-up and any first fit are over."""
     while algorithm.real.steps < algorithm.settings.random_steps:
         algorithm.step()
-    algorithm.prepare()
+    algorithm.prepare(Iteration())
     algorithm.act_and_learn(5)
     return steps / algorithm.act_and_learn(steps)["seconds_learning"]
 
@@ -51,7 +51,7 @@ def cem_rl(device: str) -> float:
     algorithm.step()
     algorithm.step()
     began = time.perf_counter()
-    return algorithm.step()["env_steps"] / (time.perf_counter() - began)
+    return algorithm.step().env_steps / (time.perf_counter() - began)
 
 
 def world_model(device: str) -> dict[str, float]:

@@ -1,87 +1,85 @@
-"""The processor time of a whole training step, on one core: the default route, plain autograd, and an older revision.
+"""The processor time of a real step with its updates, on one thread, in the working tree and in an older revision.
 
-A step includes its share of everything in an iteration: for `hopper-mppve-paper` the fit and the imagined rollouts, and
-for `halfcheetah-cem-rl-paper` the episodes. Iterations are shortened with that mix kept. The forms take turns, each in
-a process of its own, and each one's quickest iteration counts. On a processor that the C kernels do not suit, the
-default route is plain autograd.
+A step includes its share of everything in an iteration: for MPPVE the fit and the imagined rollouts, and for CEM-RL the
+episodes. Iterations are shortened with that mix kept. The trees take turns, each in a process of its own, and each
+one's quickest iteration counts.
 
-    python -m benchmarks.learner_speed [--revision 5f82aa2] [--rounds 3]
+    python -m benchmarks.learner_speed [EXPERIMENT ...] [--revision 412c2d0] [--rounds 3]
 """
 
 import argparse
 import json
 
 from benchmarks.records import write_record
-from benchmarks.revisions import RELEASE, WORKING_TREE, checked_out, run_in
-from raywm.models.fast.routes import route
+from benchmarks.revisions import WORKING_TREE, checked_out, run_in
+from raywm.models.precision import resolve_precision
 
-COMMON = {"workers": 0, "stop": {"iterations": 100}, "resources": {"threads": 1}}
-EXPERIMENTS = {
-    # The authors' settings, with a fiftieth of the steps, model updates and rollouts in an iteration.
+SHORTENED = {
+    "halfcheetah-sac": {"random_steps": 500, "iteration_steps": 50},
+    "hopper-mppve": {
+        "random_steps": 500,
+        "refit_every": 10,
+        "dynamics.first_batches": 12,
+        "dynamics.batches": 12,
+        "rollouts.starts": 400,
+        "rollouts.keep": 40,
+    },
     "hopper-mppve-paper": {
-        "algorithm": "mppve",
-        "env": {"id": "Hopper-v5"},
-        "target_entropy": -1,
         "random_steps": 300,
         "refit_every": 5,
-        "dynamics": {"first_batches": 6, "batches": 6},
-        "rollouts": {"starts": 2000, "keep": 20},
+        "dynamics.first_batches": 6,
+        "dynamics.batches": 6,
+        "rollouts.starts": 2000,
+        "rollouts.keep": 20,
     },
-    # The paper's settings, with episodes of 10 steps. The updates for each real step are the same at any length.
-    "halfcheetah-cem-rl-paper": {
-        "algorithm": "cem-rl",
-        "env": {"id": "HalfCheetah-v5", "max_steps": 10},
-        "learning_starts": 0,
-    },
+    "halfcheetah-cem-rl-paper": {"env.max_steps": 5, "learning_starts": 0},
 }
 
-# Both trees run this. It prints the milliseconds for each real step in three iterations that learn.
+# Both trees run this. It prints the milliseconds for each real step, in each of some iterations that learn.
 TIMER = """
-import json, os, sys, time, torch
+import json, sys, time, torch
 from raywm.algorithms.base import Host
-from raywm.algorithms.registry import parse_experiment
 from raywm.rollouts.pool import LocalPool, one_thread
+from raywm.runs.loading import load_plan
 
-if sys.argv[2] == "plain":
-    os.environ["RAYWM_NATIVE"] = "0"
 results = {}
 with one_thread():
-    for name, experiment in json.loads(sys.argv[1]).items():
-        algorithm = parse_experiment(experiment).build(Host(LocalPool(), None))
+    for name, changes in json.loads(sys.argv[1]).items():
+        settings = load_plan(name, changes | {"workers": 0, "resources.threads": 1}).first
+        algorithm = settings.build(Host(LocalPool(), None))
         times = results[name] = []
-        while len(times) < 3:
+        while len(times) < 5:
             began = time.process_time()
-            metrics = algorithm.step()
-            if "critic_loss" in metrics:
-                times.append(1000 * (time.process_time() - began) / metrics["env_steps"])
+            done = algorithm.step()
+            row = done if isinstance(done, dict) else vars(done) | done.metrics
+            if "critic_loss" in row:
+                times.append(1000 * (time.process_time() - began) / row["env_steps"])
 print(json.dumps(results))
 """
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--revision", default=RELEASE)
+    parser.add_argument("experiments", nargs="*", default=list(SHORTENED), help=", ".join(SHORTENED))
+    parser.add_argument("--revision", default="412c2d0")
     parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    experiments = json.dumps({name: COMMON | settings for name, settings in EXPERIMENTS.items()})
-    with checked_out(arguments.revision) as old_tree:
-        trees = {"revision": old_tree, "default": WORKING_TREE, "plain": WORKING_TREE}
-        times = {name: {form: [] for form in trees} for name in EXPERIMENTS}
-        for _ in range(arguments.rounds):
-            for form, tree in trees.items():
-                for name, measured in json.loads(run_in(tree, "-c", TIMER, experiments, form)).items():
-                    times[name][form] += measured
+    given = parser.parse_args()
+    experiments = json.dumps({name: SHORTENED[name] for name in given.experiments})
+    times = {name: {"revision": [], "working tree": []} for name in given.experiments}
+    with checked_out(given.revision) as old_tree:
+        for _ in range(given.rounds):
+            for label, tree in {"revision": old_tree, "working tree": WORKING_TREE}.items():
+                for name, measured in json.loads(run_in(tree, "-c", TIMER, experiments)).items():
+                    times[name][label] += measured
     table = []
-    for name, forms in times.items():
-        revision, default, plain = (min(forms[form]) for form in trees)
+    for name, trees in times.items():
+        before, after = map(min, trees.values())
         row = {
             "Experiment": name,
-            "Default route": "C kernels" if route("cpu") == "raywm" else "plain autograd",
-            f"{arguments.revision}, ms": round(revision, 1),
-            "Default, ms": round(default, 1),
-            "Plain autograd, ms": round(plain, 1),
-            f"Default / {arguments.revision}": round(default / revision, 2),
-            "Plain / default": round(plain / default, 2),
+            "Precision": resolve_precision("auto"),
+            f"{given.revision}, ms": round(before, 2),
+            "Working tree, ms": round(after, 2),
+            "Share of the rate kept": round(before / after, 2),
         }
         print(row)
         table.append(row)

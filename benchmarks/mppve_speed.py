@@ -19,7 +19,7 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.records import record_table
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.data.store import Store
 from raywm.models.precision import resolve_precision
 from raywm.models.torch_state import threads
@@ -75,7 +75,7 @@ class Plain:
         self.entropy, self.model = learner.entropy, learner.model
         self.actor, self.critics = modules(learner.actor), modules(learner.critic.online)
         self.targets = copy.deepcopy(self.critics)
-        self.elites = modules(learner.model.networks) if learner.model else []
+        self.elites = modules(learner.model.networks)
         self.log_alpha = learner.log_alpha.detach().clone().requires_grad_()
         self.actor_adam = torch.optim.Adam(self.actor.parameters(), self.settings.actor_lr)
         self.critic_adam = torch.optim.Adam(self.critics.parameters(), self.settings.critic_lr)
@@ -112,9 +112,8 @@ class Plain:
                 actions, log_density = actions.detach(), log_density.detach()
             plan.append(actions * alive[:, None])
             total = total + log_density * alive
-            if self.model:
-                observations, _, ended = self.predict(observations, actions, predicting, elite)
-                alive = alive * ~ended
+            observations, _, ended = self.predict(observations, actions, predicting, elite)
+            alive = alive * ~ended
         return torch.cat(plan, 1), total
 
     def noise(self, draws):
@@ -193,8 +192,9 @@ def warmed_up(precision, folder):
 
 def tuned(algorithm, steps):
     """Seconds of a step's updates, of a fit, and of its rollouts."""
-    refit = {}
-    both = seconds(lambda: refit.update(algorithm.refit(algorithm.ensemble)))
+    done = Iteration()
+    refit = done.metrics
+    both = seconds(lambda: algorithm.refit(done))
     fit = both * refit["seconds_fit"] / (refit["seconds_fit"] + refit["seconds_rollouts"])
     algorithm.act_and_learn(2)
     updates = seconds(lambda: algorithm.act_and_learn(steps)) / steps

@@ -5,6 +5,7 @@ import pytest
 from raywm.algorithms.base import Host
 from raywm.algorithms.registry import parse_experiment
 from raywm.rollouts.pool import LocalPool, one_thread
+from raywm.schedules import Clock
 
 NETWORKS = {"policy": {"hidden": [16, 16]}, "critic": {"hidden": [16, 16]}, "batch_size": 32, "replay_size": 10_000}
 SETTINGS = {
@@ -19,7 +20,7 @@ SETTINGS = {
         "real_share": 0.25,
         "actor_batch_size": 32,
         "dynamics": {"hidden": [16, 16], "networks": 3, "elites": 2, "first_batches": 20, "batches": 5},
-        "rollouts": {"starts": 200, "keep": 69, "length": [1, 3], "over": [0, 46]},
+        "rollouts": {"starts": 200, "keep": 69, "length": {"env_steps": [[46, 1], [92, 3]]}},
     },
 }
 
@@ -43,5 +44,12 @@ def tiny(algorithm, env="Ledge", kwargs=None, **changes):
 def build(*arguments, steps=0, device="cpu", **changes):
     algorithm = parse_experiment(tiny(*arguments, **changes)).build(Host(LocalPool(), None, device))
     for _ in range(steps):
-        algorithm.step()
+        step(algorithm)
     return algorithm
+
+
+def step(algorithm):
+    """One iteration, on a clock of real steps. Gives its counts and metrics."""
+    steps = algorithm.real.steps if hasattr(algorithm, "real") else algorithm.steps
+    done = algorithm.iterate(Clock(env_steps=steps))
+    return vars(done) | done.metrics

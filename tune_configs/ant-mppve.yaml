@@ -7,4 +7,4 @@ env:
 stop: {env_steps: 3.05e5}
 plan_length: 2
 target_entropy: -4
-rollouts: {length: [1, 20], over: [2e4, 1.5e5]}
+rollouts: {length: {env_steps: [[25000, 1], [155000, 20]]}}

@@ -4,4 +4,4 @@ env: {id: Hopper-v5}
 stop: {env_steps: 1.05e5}
 plan_length: 3
 target_entropy: -1
-rollouts: {length: [1, 4], over: [2e4, 5e4]}
+rollouts: {length: {env_steps: [[25000, 1], [55000, 4]]}}

@@ -15,10 +15,9 @@ batch_size: 160
 real_share: 0.25
 tau: 0.02
 critic_lr: 1e-3
-actor_lr: 1e-3
+actor_lr: {env_steps: [[2.3e4, 1e-3], [3e4, 2e-5]]}  # So that the last policy has settled.
 alpha_lr: 1e-3
 target_entropy: -1
-cool_down: [2.3e4, 3e4]
 dynamics: {hidden: [128, 128, 128, 128], networks: 4, elites: 4, first_batches: 1500, batches: 300}
-rollouts: {starts: 1e4, length: [2, 8], over: [0, 2e4]}
+rollouts: {starts: 1e4, length: {env_steps: [[2000, 2], [22000, 8]]}}
 eval: {every: 4, episodes: 4}

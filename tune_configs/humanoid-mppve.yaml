@@ -10,7 +10,7 @@ env:
 stop: {env_steps: 3.05e5}
 plan_length: 2
 target_entropy: -8
-rollouts: {length: [1, 15], over: [2e4, 3e5], keep: 5000}
+rollouts: {length: {env_steps: [[25000, 1], [305000, 15]]}, keep: 5000}
 refit_every: 1000
 dynamics: {hidden: [400, 400, 400, 400], batches: 1200}
 eval: {every: 1}

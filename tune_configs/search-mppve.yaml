@@ -8,5 +8,5 @@ random_steps: 1000
 policy: {hidden: [64, 64]}
 critic: {hidden: [64, 64]}
 dynamics: {hidden: [64, 64], first_batches: 1000}
-rollouts: {starts: 2e4, length: [1, 5], over: [0, 1000]}
+rollouts: {starts: 2e4, length: {env_steps: [[1000, 1], [2000, 5]]}}
 eval: {every: 1}

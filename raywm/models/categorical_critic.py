@@ -14,13 +14,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from raywm.errors import InputError
-from raywm.models.adam import Adam
 from raywm.models.critic import CriticBatch, CriticSpec
-from raywm.models.layout import count_parameters
-from raywm.models.mlp import MLP
-from raywm.models.normalised import EPSILON, NormalisedMLP, initial_normalised
-
-MOMENTUM = 0.01  # The weight of a batch in the running statistics, which `value` uses.
+from raywm.models.graphs import Graphs
+from raywm.models.normalised import MOMENTUM, NormalisedMLP, initial_normalised
+from raywm.models.optimiser import adam, minimise, set_lr
+from raywm.models.torch_state import load_optimiser, optimiser_state
 
 
 def project(probabilities: Tensor, locations: Tensor, support: Tensor) -> Tensor:  # [B, N], [B, N], [N] -> [B, N]
@@ -89,19 +87,16 @@ class CategoricalCritic:
         self.support = torch.linspace(-limit, limit, atoms, device=spec.device)
         self.reward_scale = torch.ones((), device=spec.device)
 
-        # These are running means and variances: [2, inputs], and for each twin [2, units].
-        standard = torch.tensor([[0.0], [1.0]], device=spec.device)
-        self._input_statistics = standard.repeat(1, widths[0])
-        self._unit_statistics = standard.repeat(2, 1, sum(spec.hidden))
-        plain = np.zeros((2, count_parameters(*widths)))
-        self._both = MLP(widths, plain, spec.activation, spec.device, spec.precision).frozen()
-        self._first = self._both.frozen(0)
-        self._is_folded = False  # Whether `_both` stands for the online networks as they are now.
-
+        # The inputs' running means and variances.
+        self._input_statistics = torch.tensor([[0.0], [1.0]], device=spec.device).repeat(1, widths[0])
         self._returns = ReturnStatistics()
-        self._adam = Adam(self.online.parameters, spec.lr)
+        self._adam = adam(self.online.parameters, lr=spec.lr)
+        self._graphs = Graphs()
         self._spec = spec
         self._limit = limit
+
+    def set_lr(self, lr: float) -> None:
+        set_lr(self._adam, lr)
 
     def observe(self, rewards: np.ndarray, ended: bool) -> None:
         for reward in rewards.tolist():
@@ -111,52 +106,48 @@ class CategoricalCritic:
         self.reward_scale.fill_(self._returns.scale(self._limit))
 
     def learn(self, batch: CriticBatch, update_target: bool) -> Tensor:
+        loss = self._graphs.run(self._gradient_step, *batch)
+        if update_target:
+            self.target.parameters.lerp_(self.online.parameters.detach(), self._spec.tau)
+        return loss
+
+    def _gradient_step(self, *tensors: Tensor) -> Tensor:
+        batch = CriticBatch(*tensors)
+        rows = len(batch.rewards)
         # (s, a) and (s′, a′) go through as one batch, so that both are normalised by the same statistics.
         observations = torch.cat([batch.observations, batch.next_observations])
         actions = torch.cat([batch.actions, batch.next_actions])
-        inputs = torch.cat([observations, actions], 1)
-        means, variances = self._input_statistics
-        inputs = functional.batch_norm(inputs, means, variances, training=True, momentum=MOMENTUM, eps=EPSILON)
-        rows = len(batch.rewards)
-        next_logits, _ = self.target(inputs, range(rows, 2 * rows))
+        inputs = self._inputs(observations, actions, training=True)
+        next_logits = self.target.on_batch(inputs, slice(rows, None))
         target = categorical_target(batch.rewards / self.reward_scale, batch.discounts, next_logits, self.support)
-        logits, statistics = self.online(inputs, range(rows))
-        loss = cross_entropy(logits, target).mean()
-
-        self._adam.minimise(loss)
+        loss = cross_entropy(self.online.on_batch(inputs, slice(rows)), target).mean()
+        minimise(self._adam, loss)
         self.online.rescale_weights()
-        self._unit_statistics.lerp_(statistics, MOMENTUM)
-        self._is_folded = False
-        if update_target:
-            self.target.parameters.lerp_(self.online.parameters.detach(), self._spec.tau)
         return loss.detach()
 
     def value(self, observations: Tensor, actions: Tensor, first_only: bool) -> Tensor:
-        # A CUDA graph replays only what it has recorded, so on a GPU every call folds.
-        if not (self._is_folded and actions.is_cpu):
-            self.online.fold(self._unit_statistics, self._both)
-            self._is_folded = True
+        logits = self.online(self._inputs(observations, actions, training=False), members=1 if first_only else 2)
+        return logits.softmax(-1) @ (self.reward_scale * self.support)
+
+    def _inputs(self, observations: Tensor, actions: Tensor, training: bool) -> Tensor:
         means, variances = self._input_statistics
-        inputs = (torch.cat([observations, actions], 1) - means) * (variances + EPSILON).rsqrt()
-        networks = self._first if first_only else self._both
-        values = networks(inputs).softmax(-1) @ (self.reward_scale * self.support)
-        return values.view(-1, observations.shape[0])
+        inputs = torch.cat([observations, actions], 1)
+        return functional.batch_norm(inputs, means, variances, training=training, momentum=MOMENTUM)
 
     def _tensors(self) -> dict[str, Tensor]:
         return {
             "online": self.online.parameters.detach(),
             "target": self.target.parameters,
             "input_statistics": self._input_statistics,
-            "unit_statistics": self._unit_statistics,
+            "unit_statistics": self.online.statistics,
         }
 
     def state(self) -> dict[str, Any]:
-        return {**self._tensors(), "adam": self._adam.state(), "returns": asdict(self._returns)}
+        return {**self._tensors(), "adam": optimiser_state(self._adam), "returns": asdict(self._returns)}
 
     def load(self, state: dict[str, Any]) -> None:
         for name, tensor in self._tensors().items():
             tensor.copy_(state[name])
-        self._is_folded = False
-        self._adam.load(state["adam"])
+        load_optimiser(self._adam, state["adam"])
         self._returns = ReturnStatistics(**state["returns"])
         self.reward_scale.fill_(self._returns.scale(self._limit))

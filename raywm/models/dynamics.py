@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.mlp import MLP
 from raywm.models.precision import usable_precision
+from raywm.models.torch_state import keep_freed_memory
 from raywm.stored import Tree
 
 ABSURD = 1e4  # A prediction that is this many standard deviations of the data away is thrown away.
@@ -75,4 +76,5 @@ class Dynamics:
 
 def load(tree: Tree, device: str = "cpu", precision: str = "fp32") -> Dynamics:
     """On a worker or a model server, whose processor may lack the learner's bf16."""
+    keep_freed_memory()
     return Dynamics(tree, device, usable_precision(precision, device))

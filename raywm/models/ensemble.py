@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from raywm.errors import RunError
-from raywm.models.adam import Adam
 from raywm.models.dynamics import bounded
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.layout import unpack
 from raywm.models.mlp import MLP
+from raywm.models.optimiser import adam, minimise
+from raywm.models.torch_state import load_optimiser, optimiser_state
 from raywm.stored import Tree
 
 BOUND_PENALTY = 0.01
@@ -92,22 +93,19 @@ class Ensemble:
         self.bounds = torch.tensor([[0.5], [-10.0]], device=device).repeat(1, widths[-1] // 2).requires_grad_()
         self._device = device
         self._members = [self.networks.frozen(index) for index in range(members)]
-        self._network_adam = Adam(self.networks.parameters, rate)
-        self._bounds_adam = Adam(self.bounds, rate)
+        self.adam = adam(self.networks.parameters, self.bounds, lr=rate)
         self._graphs = Graphs()
-        self._decay = torch.zeros_like(self._members[0].parameters)
-        layers = unpack(widths, self._decay)
+        decay = torch.zeros_like(self._members[0].parameters)
+        layers = unpack(widths, decay)
         # The layers get a quarter of the decay, a half, then three quarters each. The last gets all of it.
         for number, (weights, _) in enumerate(layers, 1):
             weights.fill_(weight_decay * (1 if number == len(layers) else min(number, 3) / 4))
+        parameters = self.networks.parameters.detach()
+        # The decay joins the gradient, as Adam's own would, which cannot differ within a tensor.
+        self.networks.parameters.register_hook(lambda gradient: gradient.addcmul(parameters, decay))
 
     def update(self, inputs: Tensor, targets: Tensor, terminated: Tensor) -> None:  # [E, B, ...], standardised
-        parameters = self.networks.parameters
-        loss = ensemble_loss(self.networks(inputs), self.bounds, targets, terminated)
-        gradient, bounds_gradient = torch.autograd.grad(loss, (parameters, self.bounds))
-        # Weight decay joins the gradient, as it does in torch.optim.Adam.
-        self._network_adam.step(gradient.addcmul_(parameters.detach(), self._decay))
-        self._bounds_adam.step(bounds_gradient)
+        minimise(self.adam, ensemble_loss(self.networks(inputs), self.bounds, targets, terminated))
 
     def fit(
         self, examples: Examples, elites: int, batches: int, batch_size: int, patience: int, rng: np.random.Generator
@@ -177,11 +175,9 @@ class Ensemble:
         return float((predicted != real).sum() / (predicted | real).sum().clamp(min=1))
 
     def state(self) -> Tree:
-        adams = [self._network_adam.state(), self._bounds_adam.state()]
-        return {"networks": self.networks.numpy(), "bounds": self._bounds_array(), "adams": adams}
+        return {"networks": self.networks.numpy(), "bounds": self._bounds_array(), "adam": optimiser_state(self.adam)}
 
     def load(self, state: Tree) -> None:
         self.networks.assign(state["networks"])
         self.bounds.detach().copy_(torch.tensor(state["bounds"]))
-        self._network_adam.load(state["adams"][0])
-        self._bounds_adam.load(state["adams"][1])
+        load_optimiser(self.adam, state["adam"])

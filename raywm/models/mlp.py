@@ -1,7 +1,7 @@
 """An MLP, or a stack of them, over one flat tensor, so that Adam or a target update is one call."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -9,37 +9,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from raywm.models.fast import routes
 from raywm.models.layout import Activation, count_parameters, unpack
 
-ACTIVATIONS = {"relu": torch.relu, "leaky_relu": functional.leaky_relu, "tanh": torch.tanh, "swish": functional.silu}
+# These may overwrite their input.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "leaky_relu": functional.leaky_relu_,
+    "tanh": torch.tanh_,
+    "swish": functional.silu,
+}
 CACHED_ROWS = 1024  # On a CPU, this many rows go through all layers together, so that they stay in the cache.
-
-# glibc keeps twice the largest block freed so far, up to 32 MB. With less, each update faults its memory in again.
-np.empty(31 * 2**20, np.uint8)
-
-
-def forward(widths: Sequence[int], activation: Activation, parameters: Tensor, x: Tensor, bf16: bool = False) -> Tensor:
-    """The plain form, which the kernels are tested against. In bf16, the first and last layers stay fp32."""
-    layers = unpack(widths, parameters)
-    last = len(layers) - 1
-    if parameters.ndim == 2:
-        x = x.expand(len(parameters), -1, -1)
-    affine = torch.addmm if parameters.ndim == 1 else torch.baddbmm
-    for index, (weights, bias) in enumerate(layers):
-        if bf16:
-            dtype = torch.bfloat16 if 0 < index < last else torch.float32
-            x, weights, bias = x.to(dtype), weights.to(dtype), bias.to(dtype)
-        x = affine(bias, x, weights)
-        if index < last:
-            x = ACTIVATIONS[activation](x)
-    return x
 
 
 class MLP:
     """With `parameters` [D], one network from [B, in] to [B, out].
 
     With [E, D], a stack of networks from [B, in] or [E, B, in] to [E, B, out].
+    In bf16, the parameters and the first and last layers stay fp32.
     """
 
     def __init__(
@@ -55,33 +41,39 @@ class MLP:
             raise ValueError(f"Widths {tuple(widths)} take {size} parameters a network, not {parameters.shape[-1]}.")
         self.widths = tuple(widths)
         self.activation = activation
+        self.parameters = torch.tensor(parameters, dtype=torch.float32, device=device).contiguous()
+        self._constant_layers = unpack(widths, self.parameters.detach())
         self._bf16 = precision == "bf16" and len(widths) > 3
-        # Kernels watch the tensor's version for changes, and a tensor made in inference mode has none.
-        with torch.inference_mode(False):
-            self.parameters = torch.tensor(parameters, dtype=torch.float32, device=device).contiguous()
-            self._kernels = routes.kernels_for(self.widths, activation, self.parameters.detach(), self._bf16)
         self.parameters.requires_grad_()
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._kernels:
-            return routes.run(self._kernels, self.parameters, x)
         if x.is_cpu and x.shape[-2] > CACHED_ROWS:
             return torch.cat([self(rows) for rows in x.split(CACHED_ROWS, -2)], -2)
-        return forward(self.widths, self.activation, self.parameters, x, self._bf16)
+        in_training = self.parameters.requires_grad and torch.is_grad_enabled()
+        layers = unpack(self.widths, self.parameters) if in_training else self._constant_layers
+        affine = torch.addmm
+        if self.parameters.ndim == 2:
+            x = x.expand(len(self.parameters), -1, -1)
+            affine = torch.baddbmm
+        activate = ACTIVATIONS[self.activation]
+        for index, (weights, bias) in enumerate(layers[:-1]):
+            if self._bf16 and index:
+                x, weights, bias = x.bfloat16(), weights.bfloat16(), bias.bfloat16()
+            x = activate(affine(bias, x, weights))
+        weights, bias = layers[-1]
+        return affine(bias, x.float(), weights)
 
     def frozen(self, member: int | None = None) -> Self:
         """A live view of these networks, or of one of them, through which gradients reach only the input."""
         view = copy.copy(self)
-        view.parameters = self.parameters.detach()
-        if member is not None:
-            view.parameters = view.parameters[member]
-            view._kernels = self._kernels[member : member + 1]
+        view.parameters = self.parameters.detach() if member is None else self.parameters.detach()[member]
+        view._constant_layers = unpack(self.widths, view.parameters)
         return view
 
     @property
     def row_multiple(self) -> int:
         """Torch compiles a bf16 product for each number of rows, so a batch whose size varies is padded to this."""
-        return 64 if self._bf16 and not self._kernels else 1
+        return 64 if self._bf16 else 1
 
     def assign(self, parameters: np.ndarray) -> None:
         self.parameters.detach().copy_(torch.tensor(parameters).view_as(self.parameters))

@@ -1,12 +1,26 @@
-"""Torch's state as the NumPy trees that checkpoints hold, its thread count and its generators."""
+"""Torch's state as the NumPy trees that checkpoints hold, its threads, its memory and its generators."""
 
 import contextlib
+import ctypes
+import functools
+import platform
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from raywm.stored import Tree
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """By default glibc hands a freed tensor back to the system, and each update then faults its memory in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 64 * 2**20)
 
 
 @contextlib.contextmanager

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from raywm.models.adam import Adam
 from raywm.models.critic import CriticBatch, CriticSpec
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
+from raywm.models.optimiser import adam, minimise, set_lr
+from raywm.models.torch_state import load_optimiser, optimiser_state
 from raywm.stored import Tree
 
 
@@ -29,22 +30,25 @@ class TwinCritic:
         self.target = MLP(widths, start, spec.activation, spec.device, spec.precision).frozen()
         self._both = self.online.frozen()
         self._first = self.online.frozen(0)
-        self._adam = Adam(self.online.parameters, spec.lr)
+        self._adam = adam(self.online.parameters, lr=spec.lr)
         self._tau = spec.tau
         self._graphs = Graphs()
 
+    def set_lr(self, lr: float) -> None:
+        set_lr(self._adam, lr)
+
     def learn(self, batch: CriticBatch, update_target: bool) -> Tensor:
-        loss = self._graphs.run(self._descend, *batch)
+        loss = self._graphs.run(self._gradient_step, *batch)
         if update_target:
             self.target.move_toward(self.online, self._tau)
         return loss
 
-    def _descend(self, *tensors: Tensor) -> Tensor:
+    def _gradient_step(self, *tensors: Tensor) -> Tensor:
         batch = CriticBatch(*tensors)
         next_values = self.target(torch.cat([batch.next_observations, batch.next_actions], 1)).squeeze(-1)
         values = self.online(torch.cat([batch.observations, batch.actions], 1)).squeeze(-1)
         loss = td_loss(values, td_target(batch.rewards, batch.discounts, next_values))
-        self._adam.minimise(loss)
+        minimise(self._adam, loss)
         return loss.detach() / len(values)
 
     def value(self, observations: Tensor, actions: Tensor, first_only: bool) -> Tensor:
@@ -52,9 +56,9 @@ class TwinCritic:
         return networks(torch.cat([observations, actions], 1)).view(-1, observations.shape[0])
 
     def state(self) -> Tree:
-        return {"online": self.online.numpy(), "target": self.target.numpy(), "adam": self._adam.state()}
+        return {"online": self.online.numpy(), "target": self.target.numpy(), "adam": optimiser_state(self._adam)}
 
     def load(self, state: Tree) -> None:
         self.online.assign(state["online"])
         self.target.assign(state["target"])
-        self._adam.load(state["adam"])
+        load_optimiser(self._adam, state["adam"])

@@ -1,11 +1,117 @@
-"""SAC, TD3, CEM-RL and MPPVE."""
+"""SAC, TD3, CEM-RL and MPPVE.
+
+`settings` also takes an experiment as a user wrote it, so it knows the defaults of the keys that it reads.
+"""
+
+import numpy as np
 
 from raywm.stored import Tree
 
+NAMES = ("sac", "td3", "cem-rl", "mppve")
+COOLED = 0.02  # The share of the actor's learning rate that `cool_down` left.
+
 
 def settings(values: Tree) -> None:
-    pass
+    name = values.get("algorithm")
+    # The record of a user's subclass of a built-in algorithm is known by its keys.
+    if name not in NAMES and not {"critic", "critic_lr", "replay_size", "precision", "update_every"} <= values.keys():
+        return
+    if name not in ("sac", "td3"):
+        if values.pop("plain_td3", False) is True:
+            _plain_td3_as_td3(values)
+        if values.pop("model_free", False) is True:
+            _model_free_as_sac(values)
+    if isinstance(values.get("rollouts"), dict):
+        _rollout_length_as_schedule(values["rollouts"], values.get("random_steps", 5000))
+    _cool_down_as_schedule(values)
+
+
+def _plain_td3_as_td3(values: Tree) -> None:
+    """It learned between episodes, and now learns after each step, with as many updates."""
+    for key in ("search", "n_grad", "update_style", "same_episodes"):
+        values.pop(key, None)
+    values["algorithm"] = "td3"
+    values["random_steps"] = max(values.get("random_steps", 0), values.pop("learning_starts", 10_000))
+    values["policy"] = {"hidden": [400, 300], "activation": "tanh"} | values.get("policy", {})
+    values["critic"] = {"hidden": [400, 300], "activation": "leaky_relu"} | values.get("critic", {})
+    # An iteration was an episode, and each was validated.
+    env = values.get("env")
+    values["iteration_steps"] = (env.get("max_steps") if isinstance(env, dict) else None) or 1000
+    validation = values.setdefault("eval", {})
+    validation["every"] = validation.get("every") or 1
+    for key, default in {"batch_size": 100, "actor_lr": 1e-3, "critic_lr": 1e-3}.items():
+        values.setdefault(key, default)
+
+
+def _model_free_as_sac(values: Tree) -> None:
+    for key in ("plan_length", "dynamics", "rollouts", "real_share", "actor_batch_size", "bias_episodes"):
+        values.pop(key, None)
+    values["algorithm"] = "sac"
+    values["iteration_steps"] = values.pop("refit_every", 250)
+    values["policy_delay"] = values.setdefault("critic_updates", 20)  # The actor had one update in a round.
+    values.setdefault("actor_grad_clip", 10.0)
+
+
+def _rollout_length_as_schedule(rollouts: Tree, random_steps: int) -> None:
+    """The length grew from `length[0]` to `length[1]` between the steps `over`, counted from the end of the warm-up."""
+    over = rollouts.pop("over", (20_000, 50_000))
+    lengths = rollouts.get("length")
+    if not _is_pair(lengths):
+        return
+    if lengths[0] == lengths[1] or not (_is_pair(over) and _is_number(random_steps)):
+        rollouts["length"] = lengths[1]
+    else:
+        rollouts["length"] = {"env_steps": [[random_steps + over[end], lengths[end]] for end in (0, 1)]}
+
+
+def _cool_down_as_schedule(values: Tree) -> None:
+    span = values.pop("cool_down", None)
+    rate = values.get("actor_lr", 3e-4)
+    if _is_pair(span) and _is_number(rate):
+        values["actor_lr"] = {"env_steps": [[span[0], rate], [span[1], COOLED * rate]]}
+
+
+def _is_number(value: object) -> bool:
+    """In the experiment of a search, a space may stand in its place. Each trial's own record has the number."""
+    return isinstance(value, int | float)
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_number, value))
 
 
 def state(stored: Tree, settings: Tree) -> None:
-    pass
+    name = settings["algorithm"]
+    # An algorithm of the user's own may be a subclass of a built-in one, so its state is known by its keys.
+    if name not in NAMES and not ("precision" in stored and stored.keys() & {"learner", "alone"}):
+        return
+    stored.pop("kernels", None)
+    if trainee := stored.pop("alone", None):
+        episodes, steps, _ = stored.pop("counts")
+        del stored["search"]
+        stored["learner"] = {"trainee": trainee, "critics": stored.pop("critics")}
+        no_actions = np.empty(0, np.float32)
+        stored["real"] = {"counts": [steps, episodes], "actions": no_actions, "transitions": stored.pop("replay")}
+    if "recipes" in stored:
+        stored["fits"] = stored.pop("recipes")
+    _optimisers(stored, built_in_critic=":" not in settings["critic"]["kind"])
+
+
+def _optimisers(stored: Tree, built_in_critic: bool) -> None:
+    learner = stored.get("learner", stored)
+    if built_in_critic:
+        learner["critics"]["adam"] = _torch_adam(learner["critics"]["adam"])
+    if "trainee" in learner:
+        learner["trainee"]["adam"] = _torch_adam(learner["trainee"]["adam"])
+    if "adams" in learner:
+        learner["adams"] = [_torch_adam(each) for each in learner["adams"]]
+        learner.setdefault("standardiser", None)
+    if "adams" in (ensemble := stored.get("ensemble") or {}):
+        ensemble["adam"] = {str(index): _torch_adam(each)["0"] for index, each in enumerate(ensemble.pop("adams"))}
+
+
+def _torch_adam(adam: Tree) -> Tree:
+    if "square" not in adam:
+        return adam
+    step = np.asarray(adam["steps"], np.float32).reshape(())
+    return {"0": {"step": step, "exp_avg": adam["mean"], "exp_avg_sq": adam["square"]}}

@@ -9,7 +9,8 @@ from raywm.algorithms.cem_rl.actor_phase import ActorPhase
 from raywm.algorithms.td3.learner import Trainee
 from raywm.errors import InputError, RunError
 from raywm.models.layout import initial
-from tests.control import build, single_threaded, tiny  # noqa: F401
+from raywm.schedules import Clock
+from tests.control import build, single_threaded, step, tiny  # noqa: F401
 from tests.helpers import held_out
 
 
@@ -28,19 +29,19 @@ def test_the_tuned_updates_equal_the_one_by_one_form(style):
 
 def test_stacked_actors_equal_separate_ones_and_stay_on_their_device():
     rng, actor = np.random.default_rng(0), (1, 16, 16, 1)
-    recipes = [build("cem-rl", seed=seed, precision="fp32").td3.critic_recipe for seed in range(3)]
-    critics = [recipe.build() for recipe in recipes]
-    phase = ActorPhase(actor, "tanh", recipes[0], rng.random((99, 1), np.float32), 70, 32, 1e-3)
+    factories = [build("cem-rl", seed=seed, precision="fp32").td3.critic_factory for seed in range(3)]
+    critics = [factory.build() for factory in factories]
+    phase = ActorPhase(actor, "tanh", factories[0], rng.random((99, 1), np.float32), 70, 32, 1e-3)
     members = initial(actor, 3, rng)
     alone = [phase.train(members[i], [critics[i]], [i]).numpy() for i in range(3)]
     np.testing.assert_allclose(phase.train(members, critics, range(3)), alone, atol=1e-4)
-    recipe = replace(recipes[0], spec=replace(recipes[0].spec, device="meta", precision="bf16"))
-    assert replace(phase, critic=recipe, updates=1).train(members, [recipe.build()] * 3, range(3)).is_meta
+    factory = replace(factories[0], spec=replace(factories[0].spec, device="meta", precision="bf16"))
+    assert replace(phase, critic=factory, updates=1).train(members, [factory.build()] * 3, range(3)).is_meta
 
 
 def test_critic_and_interleaved_updates_stay_on_their_device():
     source, algorithm = build("cem-rl", steps=1), build("cem-rl", device="meta", precision="bf16")
-    trainee, rng = Trainee(algorithm.td3, source.search.mean), np.random.default_rng(0)
+    trainee, rng = Trainee(algorithm.td3, source.search.mean, Clock()), np.random.default_rng(0)
     algorithm.td3.critic_phase(source.search.mean, source.replay, 1, rng)
     algorithm.td3.interleave(trainee, source.replay, 2, 2, rng)
     assert trainee.updates == 2
@@ -53,7 +54,6 @@ LEARNERS = {
         {"n_grad": 0, "same_episodes": True, "search": {"population": 20, "sigma": 0.3, "damping": 0.05}},
         20,
     ),
-    "plain TD3": ({"plain_td3": True, "action_noise": 0.2}, 60),
 }
 
 
@@ -70,12 +70,12 @@ def test_it_learns(name, launch):
 def test_random_warm_up_is_scaled_once_and_ranks_no_member():
     algorithm = build("cem-rl", "Counter", random_steps=200)
     start = algorithm.search.mean.copy()
-    assert all("sigma" not in algorithm.step() for _ in range(10))
+    assert all("sigma" not in step(algorithm) for _ in range(10))
     assert algorithm.search.generation == 0 and (algorithm.search.mean == start).all()
     _, actions, _, _, next_observations = algorithm.layout.split(algorithm.replay.filled)
     np.testing.assert_allclose(next_observations[:, 1:], [0, 0.2, 3.5] + actions * [1, 0.2, 1.5], atol=1e-6)
     assert (actions.min(0) < -0.9).all() and (actions.max(0) > 0.9).all()
-    assert "critic_loss" in algorithm.step()
+    assert "critic_loss" in step(algorithm)
 
 
 @pytest.mark.parametrize(("fall", "flags"), [(None, [0, 0, 0, 0, 0]), (5, [0, 0, 0, 0, 1])])
@@ -92,26 +92,26 @@ def test_the_policy_is_the_mean_of_the_members_as_trained():
     asked = algorithm.search.ask().members(0, 4)
     twin = build("cem-rl", steps=1, n_grad=4, search={"elites": 1})
     twin.train(asked)
-    algorithm.step()
+    step(algorithm)
     best = np.argmax([episode.rewards.sum() for episode in algorithm.finished])
     assert (algorithm.policy().parameters == asked[best]).all()
 
 
 def test_nothing_is_trained_before_learning_starts():
     algorithm = build("cem-rl", "Counter", learning_starts=40)
-    assert [algorithm.step().get("critic_updates") for _ in range(3)] == [None, None, 20]
+    assert [step(algorithm).get("critic_updates") for _ in range(3)] == [None, None, 20]
 
 
 @pytest.mark.parametrize(("style", "updates"), [("original", 10), ("td3_like", 20), ("scaled", 20)])
 def test_update_every_thins_out_the_updates_of_each_style(style, updates):
     algorithm = build("cem-rl", "Counter", learning_starts=20, n_grad=2, update_style=style, update_every=2)
-    assert algorithm.step()["env_steps"] == 20
-    assert algorithm.step()["critic_updates"] == updates
+    assert step(algorithm)["env_steps"] == 20
+    assert step(algorithm)["critic_updates"] == updates
 
 
 def test_steps_that_are_not_finite_never_reach_the_replay():
     algorithm = build("cem-rl", "Ledge", {"poison": 2}, random_steps=100)
-    assert algorithm.step()["dropped_steps"] == 4
+    assert step(algorithm)["dropped_steps"] == 4
     assert np.isfinite(algorithm.replay.filled).all()
     with pytest.raises(RunError, match="NaN"):
         build("cem-rl", "Ledge", {"poison": "always"}, steps=1)
@@ -123,7 +123,6 @@ def test_steps_that_are_not_finite_never_reach_the_replay():
         ({"n_grad": 5}, "n_grad"),
         ({"search": {"population": 1}, "n_grad": 0}, "search.population"),
         ({"update_style": "orignal"}, "update_style"),
-        ({"plain_td3": True}, "action_noise"),
         ({"batch_size": 65_536, "policy": {"hidden": [1, 65_536] * 16}}, "batch_size"),
         ({"replay_size": 10**12}, "replay_size"),
     ],

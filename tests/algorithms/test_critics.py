@@ -12,7 +12,7 @@ from raywm.algorithms.td3 import losses as td3
 from raywm.errors import InputError
 from raywm.models.categorical_critic import categorical_target, project
 from raywm.models.twin_critic import TwinCritic, td_loss, td_target
-from tests.control import build, single_threaded, tiny  # noqa: F401
+from tests.control import build, single_threaded, step, tiny  # noqa: F401
 from tests.helpers import held_out
 
 SUPPORT = torch.tensor([-1.0, 0, 1])
@@ -50,7 +50,7 @@ def test_the_categorical_critic_resumes_bit_for_bit(name):
     restored.load(
         stored.unpack("checkpoint", stored.pack("checkpoint", build(name, steps=3, critic=critic).state()), "")
     )
-    restored.step()
+    step(restored)
     assert stored.pack("checkpoint", restored.state()) == stored.pack("checkpoint", straight.state())
 
 
@@ -74,6 +74,22 @@ class Forgetful(TwinCritic):
 class Detached(TwinCritic):
     def value(self, observations, actions, first_only):
         return super().value(observations, actions.detach(), first_only)
+
+
+class Unscheduled:
+    def __init__(self, spec):
+        twins = TwinCritic(spec)
+        self.learn, self.value, self.state, self.load = twins.learn, twins.value, twins.state, twins.load
+
+    learn = value = state = load = print
+
+
+def test_a_critic_that_cannot_change_its_rate_takes_a_number_and_no_schedule():
+    critic = {"kind": f"{__name__}:Unscheduled"}
+    assert "critic_loss" in step(build("sac", critic=critic, steps=2))
+    settings = build("sac", critic=critic, critic_lr={"iterations": [[0, 1e-3], [5, 1e-4]]}).settings
+    with pytest.raises(InputError, match=r"critic_lr.*needs a method set_lr"):
+        settings.check_inputs(settings.described)
 
 
 @pytest.mark.parametrize(("kind", "message"), [("Forgetful", "could not resume"), ("Detached", "no gradient")])

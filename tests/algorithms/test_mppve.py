@@ -13,11 +13,11 @@ from raywm.errors import InputError, RunError
 from raywm.models.dynamics import Dynamics
 from raywm.models.inference import LocalModels
 from raywm.runs.loading import load_plan
-from tests.control import build, single_threaded, tiny  # noqa: F401
+from raywm.schedules import Clock
+from tests.control import build, single_threaded, step, tiny  # noqa: F401
 from tests.helpers import column, held_out
 
 RULED = {"id": "tests.toys_control:Ledge", "terminated": "tests.toys_control:fell"}
-SAC = {"plan_length": 1, "model_free": True, "critic_updates": 1}
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,6 @@ SAC = {"plan_length": 1, "model_free": True, "critic_updates": 1}
         ("Hopper-v5", {}, 2),
         (RULED, {"plan_length": 4, "actor_grad_clip": 0.01}, 1),
         ("Ledge", {"plan_length": 1, "tune_alpha": False, "alpha": 0.2}, 1),
-        ("Ledge", SAC, 0),
     ],
 )
 def test_the_tuned_update_equals_the_plain_one(env, changes, length):
@@ -51,7 +50,7 @@ def test_the_tuned_update_equals_the_plain_one(env, changes, length):
     torch.testing.assert_close(learner.log_alpha, plain.log_alpha)
 
 
-@pytest.mark.parametrize(("env", "changes"), [(RULED, {}), ("Ledge", {"plan_length": 2}), ("Ledge", SAC)])
+@pytest.mark.parametrize(("env", "changes"), [(RULED, {}), ("Ledge", {"plan_length": 2})])
 @pytest.mark.slow
 def test_it_learns(env, changes, launch):
     rates = {"actor_lr": 5e-3, "critic_lr": 5e-3, "alpha": 0.1, "gamma": 0.8, "tau": 0.05}
@@ -60,7 +59,7 @@ def test_it_learns(env, changes, launch):
     assert held_out(run, which="last")["mean"] > 16
     assert np.isfinite(column(run, "value_bias_mean")).tolist() == [True]
     assert run.metrics["env_steps"][-1].as_py() == 440
-    assert (run.metrics["imagined_steps"][-1].as_py() == 0) == (changes is SAC)
+    assert run.metrics["imagined_steps"][-1].as_py() > 0
 
 
 @pytest.mark.slow
@@ -82,7 +81,7 @@ def test_it_learns_from_the_model_alone_and_not_from_a_model_that_lies(launch, m
 def test_updates_stay_on_their_device():
     source, algorithm = build("mppve", steps=3), build("mppve", device="meta", precision="bf16")
     algorithm.real, algorithm.imagined = source.real, source.imagined
-    algorithm.learner.model = Dynamics(source.imagined.recipes[-1].model, "meta", "bf16")
+    algorithm.learner.model = Dynamics(source.imagined.fits[-1].model, "meta", "bf16")
     algorithm.ensemble.update(*(torch.empty(3, 8, *shape, device="meta") for shape in ([2], [2], [])))
     assert all(value.is_meta for value in algorithm.update(np.random.default_rng(0)).values())
 
@@ -95,17 +94,17 @@ def test_real_windows_are_those_of_whole_episodes(fall):
     assert len(wanted) == (20 if fall else 12)
     _, actions, _, _, next_observations = algorithm.real.single.split(algorithm.real.transitions.filled)
     np.testing.assert_allclose(next_observations[:, 1:], [0, 0.2, 3.5] + actions * [1, 0.2, 1.5], atol=1e-6)
-    assert (algorithm.step()["imagined_steps"] == 0) == (fall == 2)  # no episode has k steps to start from
+    assert (step(algorithm)["imagined_steps"] == 0) == (fall == 2)  # no episode has k steps to start from
 
 
 def test_imagined_windows_slide_from_real_steps_and_stop_at_a_terminal():
-    algorithm = build("mppve", "Counter", steps=3, rollouts={"length": [2, 2], "starts": 50})
+    algorithm = build("mppve", "Counter", steps=3, rollouts={"length": 2, "starts": 50})
     rows = algorithm.layout.split(algorithm.imagined.sample((2000,), np.random.default_rng(0)))
     real = rows.rewards == rows.observations[:, :1] + [1, 2, 3]
     assert {tuple(each) for each in real.tolist()} == {(True, True, False), (True, False, False)}
     assert len(algorithm.imagined) == 100 and np.abs(rows.actions).max() <= 1
 
-    ruled = build("mppve", RULED, steps=3, plan_length=1, rollouts={"length": [5, 5]})
+    ruled = build("mppve", RULED, steps=3, plan_length=1, rollouts={"length": 5})
     rows = ruled.layout.split(ruled.imagined.sample((5000,), np.random.default_rng(0)))
     assert rows.terminated.any() and (rows.terminated == (np.abs(rows.next_observations[:, 0]) > 1)).all()
     assert np.abs(rows.observations[:, 0]).max() <= 1
@@ -120,18 +119,18 @@ def test_a_plan_is_zero_after_a_predicted_terminal():
 @pytest.mark.parametrize("poison", [np.nan, 1e9])
 def test_bad_predictions_reach_neither_the_buffer_nor_the_critics(poison):
     algorithm = build("mppve", steps=3, precision="fp32")
-    recipe = algorithm.imagined.recipes[0]
-    recipe.model["parameters"][0, -5] = poison  # one elite's bias for the change in the observation
-    kept, dropped = algorithm.imagined.add(algorithm.pool, algorithm.real.windows, recipe)
+    fit = algorithm.imagined.fits[0]
+    fit.model["parameters"][0, -5] = poison  # one elite's bias for the change in the observation
+    kept, dropped = algorithm.imagined.add(algorithm.pool, algorithm.real.windows, fit)
     assert kept > 30 and dropped > 30
     assert np.abs(algorithm.imagined.sample((5000,), np.random.default_rng(0))).max() < 100
-    algorithm.learner.model = Dynamics(recipe.model, "cpu", "fp32")
+    algorithm.learner.model = Dynamics(fit.model, "cpu", "fp32")
     assert all(abs(value) < 100 for value in algorithm.update(np.random.default_rng(0)).values())
 
 
 def test_real_steps_that_are_not_finite_are_dropped_or_stop_the_run():
     algorithm = build("mppve", "Ledge", {"poison": 5}, steps=2)
-    assert algorithm.step()["dropped_steps"] > 0
+    assert step(algorithm)["dropped_steps"] > 0
     assert np.isfinite(algorithm.real.windows.filled).all()
     with pytest.raises(RunError, match="no 3 finite steps"):
         build("mppve", "Ledge", {"poison": "always"}, steps=3)
@@ -142,7 +141,7 @@ def test_real_steps_that_are_not_finite_are_dropped_or_stop_the_run():
 def test_the_actor_trains_on_real_states_at_any_number_of_critic_updates():
     algorithm = build("mppve", critic_updates=1, real_share=0, steps=2)
     before = algorithm.actor_parameters()
-    algorithm.step()
+    step(algorithm)
     states = algorithm.sample(np.random.default_rng(0))[1]
     assert len(states) == 32 and np.isin(states, algorithm.real.windows.filled[:, 0]).all()
     assert (algorithm.actor_parameters() != before).any()
@@ -159,10 +158,10 @@ def test_the_holdout_never_takes_a_transition_that_was_trained_on():
 
 
 def test_the_schedule_rounds_down_and_old_fits_expire():
-    schedule = RolloutSettings(length=(1, 4), over=(20_000, 50_000))
-    assert [schedule.length_at(n) for n in (0, 29_999, 30_000, 50_000, 10**6)] == [1, 1, 2, 4, 4]
+    schedule = RolloutSettings(length={"env_steps": [[20_000, 1], [50_000, 4]]})
+    assert [schedule.length_at(Clock(env_steps=n)) for n in (0, 29_999, 30_000, 50_000, 10**6)] == [1, 1, 2, 4, 4]
     algorithm = build("mppve", "tests.toys:Reach", steps=2)
-    sizes = [(algorithm.step()["rollout_length"], len(algorithm.imagined)) for _ in range(4)]
+    sizes = [(step(algorithm)["rollout_length"], len(algorithm.imagined)) for _ in range(4)]
     assert sizes == [(1, 200), (2, 600), (3, 1200), (3, 1600)]
 
 
@@ -222,7 +221,7 @@ def test_the_policy_is_the_actors_mean():
 def test_the_model_is_loaded_once_for_all_blocks_and_its_windows_are_not_in_a_checkpoint(monkeypatch):
     algorithm, models = build("mppve", steps=2, rollouts={"starts": 20_000}), LocalModels()
     monkeypatch.setattr(algorithm.pool, "_models", models)
-    assert algorithm.step()["imagined_steps"] > 10_000
+    assert step(algorithm)["imagined_steps"] > 10_000
     assert models.loads == 1
     assert len(stored.pack("checkpoint", algorithm.state())) < 100_000
 
@@ -230,17 +229,14 @@ def test_the_model_is_loaded_once_for_all_blocks_and_its_windows_are_not_in_a_ch
 @pytest.mark.parametrize(
     ("changes", "key"),
     [
-        ({"rollouts": {"length": [4, 1]}}, "rollouts.length"),
-        ({"rollouts": {"over": [50, 50]}}, "rollouts.over"),
+        ({"rollouts": {"length": {"env_steps": [[0, 1], [9, 1001]]}}}, "rollouts.length"),
         ({"rollouts": {"keep": 5}}, "rollouts.keep"),
         ({"rollouts": {"starts": 10**12}}, "rollouts.starts"),
         ({"dynamics": {"networks": 256, "batch_size": 65_536, "hidden": [1, 9999]}}, "dynamics.batch_size"),
         ({"dynamics": {"elites": 4}}, "dynamics.elites"),
-        ({"model_free": True}, "plan_length"),
         ({"env": {"id": "Pendulum-v1", "max_steps": 2}}, "plan_length"),
         ({"random_steps": 0}, "random_steps"),
         ({"alpha": 0}, "alpha"),
-        ({**SAC, "stop": {"imagined_steps": 5}}, "stop.imagined_steps"),
     ],
 )
 def test_bad_settings_are_refused_by_key(changes, key):

@@ -6,7 +6,7 @@ from raywm import stored
 from raywm.errors import InputError
 from raywm.experiments.shipped import FOLDER
 from raywm.runs.loading import load_plan
-from tests.control import build, single_threaded  # noqa: F401
+from tests.control import build, single_threaded, step  # noqa: F401
 
 BOTH = pytest.mark.parametrize("name", ["cem-rl", "mppve"])
 
@@ -19,10 +19,10 @@ def packed(algorithm):
     ("name", "changes"),
     [
         ("cem-rl", {"search": {"elitism": True}, "replay_size": 100}),
-        ("cem-rl", {"plain_td3": True, "action_noise": 0.1, "precision": "bf16"}),
+        ("cem-rl", {"update_style": "scaled", "action_noise": 0.1, "precision": "bf16"}),
         ("mppve", {"replay_size": 15}),
         ("mppve", {"env": "Hopper-v5", "precision": "bf16"}),
-        ("mppve", {"env": "tests.toys:Untidy", "plan_length": 1, "model_free": True}),
+        ("mppve", {"env": "tests.toys:Untidy", "plan_length": 1}),
     ],
 )
 def test_a_restored_algorithm_goes_on_bit_for_bit_whatever_was_evaluated(name, changes):
@@ -31,7 +31,7 @@ def test_a_restored_algorithm_goes_on_bit_for_bit_whatever_was_evaluated(name, c
     restored = build(name, **changes)
     restored.load(stored.unpack("checkpoint", saved, "a test"))
     for _ in range(2):
-        restored.step()
+        step(restored)
         restored.evaluate()
     assert packed(restored) == straight != saved
 
@@ -42,7 +42,7 @@ def test_a_loaded_state_keeps_its_precision_and_takes_new_rates(name):
     same, slower = build(name), build(name, critic_lr=1e-5)
     for each in (same, slower):
         each.load(stored.unpack("checkpoint", saved, "a test"))
-        each.step()
+        step(each)
     assert packed(same) == packed(build(name, steps=4, precision="fp32")) != packed(slower)
 
 
@@ -72,9 +72,23 @@ def test_shipped_experiments_fit_their_tasks(path):
 
 
 @BOTH
-def test_a_resume_on_other_kernels_says_so(name):
-    saved, algorithm = stored.unpack("checkpoint", packed(build(name, steps=1)), "a test"), build(name)
-    algorithm.load(saved)
-    assert "kernels" not in algorithm.step().get("warning", "")
-    algorithm.load(saved | {"kernels": {"raywm": "torch", "torch": "raywm"}[saved["kernels"]]})
-    assert "The kernels changed" in algorithm.step()["warning"]
+def test_a_resume_in_another_precision_says_so(name):
+    algorithm = build(name, precision="fp32")
+    algorithm.load(build(name, steps=1).state() | {"precision": "bf16"})
+    assert "from bf16 to fp32" in step(algorithm)["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        *((name, key) for name in ("sac", "td3", "cem-rl", "mppve") for key in ("actor_lr", "critic_lr")),
+        ("sac", "alpha_lr"),
+        ("mppve", "dynamics"),
+    ],
+)
+def test_every_learning_rate_follows_a_schedule(name, key):
+    def learned(rate):
+        return packed(build(name, steps=3, **{key: {"lr": rate} if key == "dynamics" else rate}))
+
+    # The schedule has fallen before the first update.
+    assert learned({"env_steps": [[0, 0.5], [5, 1e-3]]}) == learned(1e-3) != learned(2e-3)

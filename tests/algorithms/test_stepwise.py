@@ -8,7 +8,7 @@ from raywm import stored
 from raywm.algorithms.registry import parse_experiment
 from raywm.errors import InputError, RunError
 from raywm.models.standardiser import Standardiser
-from tests.control import build, single_threaded, tiny  # noqa: F401
+from tests.control import build, single_threaded, step, tiny  # noqa: F401
 
 
 def packed(algorithm):
@@ -19,17 +19,12 @@ def packed(algorithm):
 def test_a_round_of_updates_follows_every_few_steps(name, critic_updates):
     algorithm = build(name, steps=4, update_every=3)
     # Steps 47 to 92 come after the warm-up, and 15 of them are multiples of 3.
-    assert algorithm.learner.critic.state()["adam"]["steps"] == 15 * critic_updates
+    assert algorithm.learner.critic.state()["adam"]["0"]["step"] == 15 * critic_updates
 
 
 def test_sacs_actor_keeps_its_turns_when_rounds_are_rare():
     algorithm = build("sac", steps=4, update_every=2, policy_delay=2)
-    assert algorithm.learner.state()["adams"][0]["steps"] == 12
-
-
-def test_the_actors_rate_cools_in_a_straight_line():
-    settings = parse_experiment(tiny("sac", actor_lr=1.0, cool_down=[100, 200]))
-    assert [settings.actor_lr_at(steps) for steps in (0, 100, 150, 200, 900)] == pytest.approx([1, 1, 0.51, 0.02, 0.02])
+    assert algorithm.learner.state()["adams"][0]["0"]["step"] == 12
 
 
 @pytest.mark.parametrize("name", ["sac", "td3", "mppve"])
@@ -37,10 +32,10 @@ def test_a_cooled_actor_moves_less(name):
     def distance(**changes):
         algorithm = build(name, steps=2, **changes)
         before = algorithm.actor_parameters()
-        algorithm.step()
+        step(algorithm)
         return np.linalg.norm(algorithm.actor_parameters() - before)
 
-    assert distance(cool_down=[0, 10]) / distance() == pytest.approx(0.02, rel=0.3)
+    assert distance(actor_lr={"env_steps": [[0, 3e-4], [10, 6e-6]]}) / distance() == pytest.approx(0.02, rel=0.3)
 
 
 @pytest.mark.parametrize("name", ["sac", "td3", "mppve"])
@@ -67,11 +62,6 @@ def test_a_survival_bonus_leaves_each_step_of_a_plan():
     assert rewards(survival_bonus=0.75) == pytest.approx(np.where(past_the_end, 0, plain - 0.75), abs=1e-5)
 
 
-def test_a_cool_down_that_ends_before_it_starts_is_refused():
-    with pytest.raises(InputError, match=r"cool_down.*must end after it starts"):
-        parse_experiment(tiny("sac", cool_down=[200, 100]))
-
-
 def test_a_standardiser_has_its_worked_values_and_only_centres_a_constant():
     standardise = Standardiser(2, "cpu")
     standardise.fit(np.array([[1.0, 7], [5, 7]]))
@@ -89,16 +79,18 @@ def test_the_saved_policy_of_a_standardising_learner_takes_raw_observations(name
 
 @pytest.mark.parametrize(("name", "own"), [("sac", {}), ("sac", {"return_steps": 3}), ("mppve", {})])
 def test_all_the_options_resume_bit_for_bit(name, own):
-    options = {"normalise": True, "update_every": 2, "cool_down": [50, 120], "replay_size": 80, "train_steps": 9, **own}
+    options = {"normalise": True, "update_every": 2, "replay_size": 80, **own}
+    options["actor_lr"] = {"env_steps": [[50, 1e-3], [120, 1e-5]]}
+    options["train_steps"] = {"env_steps": [[0, 4], [100, 11]]}
     restored = build(name, **options)
     restored.load(stored.unpack("checkpoint", packed(build(name, steps=4, **options)), ""))
-    restored.step()
+    step(restored)
     assert packed(restored) == packed(build(name, steps=5, **options))
 
 
 def test_an_iteration_with_no_round_of_updates_is_harmless():
     algorithm = build("sac", steps=2, update_every=1000)
-    assert "critic_loss" not in algorithm.step()
+    assert "critic_loss" not in step(algorithm)
 
 
 def test_sacs_target_sums_several_rewards_and_values_only_the_first_action():

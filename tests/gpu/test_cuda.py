@@ -7,11 +7,11 @@ import torch
 from raywm.algorithms.resources import ResourceSettings
 from raywm.distributed.actors.placement import Layout
 from raywm.distributed.actors.pool import RayPool
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.rollouts.pool import LocalPool
 from raywm.user_code import Code
 from tests.algorithms.test_world_models import CHASE
-from tests.control import build, single_threaded, tiny  # noqa: F401
+from tests.control import build, single_threaded, step, tiny  # noqa: F401
 from tests.distributed.actors.test_model_server import actions_taken
 from tests.helpers import TESTS, held_out
 
@@ -23,6 +23,7 @@ LEARNERS = {
     "interleaved cem-rl": ("cem-rl", {"update_style": "td3_like"}),
     "sac": ("sac", {}),
     "td3": ("td3", {}),
+    "sac on a schedule": ("sac", dict.fromkeys(("actor_lr", "critic_lr"), {"env_steps": [[46, 1e-3], [92, 1e-5]]})),
     "categorical sac": ("sac", {"critic": {"kind": "categorical"}}),
 }
 
@@ -44,10 +45,10 @@ def test_graphs_change_nothing_and_survive_a_load(name, monkeypatch):
     monkeypatch.setattr(Graphs, "enabled", True)
     recorded = trained(name, "cuda", "bf16")
     recorded.load(recorded.state())
-    recorded.step()
+    step(recorded)
     monkeypatch.setattr(Graphs, "enabled", False)
     eager = trained(name, "cuda", "bf16")
-    eager.step()
+    step(eager)
     np.testing.assert_allclose(recorded.actor_parameters(), eager.actor_parameters(), atol=1e-6)
 
 

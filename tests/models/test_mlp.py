@@ -5,8 +5,7 @@ import torch
 from benchmarks.mppve_speed import descend, modules
 from raywm.algorithms.off_policy.settings import ActorSettings
 from raywm.models.actors import tanh_gaussian
-from raywm.models.adam import Adam
-from raywm.models.fast import native
+from raywm.models.optimiser import adam, minimise
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
 from tests.control import single_threaded  # noqa: F401
@@ -18,14 +17,11 @@ def normal(*shape):
     return torch.tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
 
 
-@pytest.mark.parametrize("route", ["best", "plain"])
 @pytest.mark.parametrize(
     ("activation", "precision", "tolerance"),
     [*((name, "fp32", 1e-5) for name in ("relu", "leaky_relu", "tanh", "swish")), ("tanh", "bf16", 0.02)],
 )
-def test_outputs_and_gradients_equal_those_of_torch_modules(activation, precision, tolerance, route, monkeypatch):
-    if route == "plain":
-        monkeypatch.setattr(native, "library", lambda: None)
+def test_outputs_and_gradients_equal_those_of_torch_modules(activation, precision, tolerance):
     stack = MLP(WIDTHS, initial(WIDTHS, 2, np.random.default_rng(0)), activation, "cpu", precision)
     networks, x, slope = modules(stack), normal(2, 64, 5).requires_grad_(), normal(2, 64, 3)
     wanted = torch.stack([network(rows) for network, rows in zip(networks, x, strict=True)])
@@ -54,13 +50,13 @@ def test_a_member_is_a_rollout_network_as_it_is():
     np.testing.assert_allclose(MLP(WIDTHS, flat[0], "relu").frozen()(x), wanted, atol=1e-5)
 
 
-def test_adam_equals_torchs_and_a_frozen_view_sees_its_steps():
+def test_steps_on_the_flat_tensor_equal_those_on_layers_and_a_frozen_view_sees_its_steps():
     mlp = MLP(WIDTHS, initial(WIDTHS, 1, np.random.default_rng(0))[0], "tanh")
     view, (network,), x = mlp.frozen(), modules(mlp), normal(9, 5)
-    mine, theirs = Adam(mlp.parameters, 0.01), torch.optim.Adam(network.parameters(), 0.01)
+    mine, theirs = adam(mlp.parameters, lr=0.01), torch.optim.Adam(network.parameters(), 0.01)
     for scale in (1, 100, 0.01):  # Only the second gradient is long enough to be clipped.
         torch.testing.assert_close(view(x), network(x))
-        mine.minimise(scale * mlp(x).square().mean(), max_norm=2)
+        minimise(mine, scale * mlp(x).square().mean(), max_norm=2)
         descend(theirs, scale * network(x).square().mean(), clip=2)
     torch.testing.assert_close(view(x), network(x))
     assert not view(x).requires_grad

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raywm.algorithms.off_policy.critics import CriticRecipe, restore
+from raywm.algorithms.off_policy.critics import CriticFactory, restore
 from raywm.algorithms.td3.losses import actor_loss
 from raywm.algorithms.td3.settings import DRAWN
-from raywm.models.adam import Adam
 from raywm.models.critic import Critic
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.inference import Models, Shared
 from raywm.models.layout import Activation
 from raywm.models.mlp import MLP
+from raywm.models.optimiser import adam, minimise
 from raywm.models.precision import usable_precision
-from raywm.models.torch_state import seeded
+from raywm.models.torch_state import keep_freed_memory, seeded
 from raywm.stored import Tree
 
 
@@ -27,7 +27,7 @@ class ActorPhase:
 
     widths: tuple[int, ...]
     activation: Activation
-    critic: CriticRecipe  # It also gives the device and the precision.
+    critic: CriticFactory  # It also gives the device and the precision.
     observations: np.ndarray  # [N, O]: all those in the replay.
     updates: int
     batch_size: int
@@ -37,19 +37,19 @@ class ActorPhase:
         """Steps on −Q with a fresh Adam, for one member [D] or a stack [P, D], each with its own critic and seed."""
         device = self.critic.spec.device
         actors = MLP(self.widths, members, self.activation, device, self.critic.spec.precision)
-        adam = Adam(actors.parameters, self.lr)
+        optimiser = adam(actors.parameters, lr=self.lr)
 
         def loss(critic: Critic, observations: Tensor, actions: Tensor) -> Tensor:
             return actor_loss(critic.value(observations, actions, True))
 
-        def improve_one(observations: Tensor) -> None:
-            adam.minimise(loss(critics[0], observations[0], actors(observations[0]).tanh()))
+        def update_one(observations: Tensor) -> None:
+            minimise(optimiser, loss(critics[0], observations[0], actors(observations[0]).tanh()))
 
-        def improve_stack(observations: Tensor) -> None:
+        def update_stack(observations: Tensor) -> None:
             each = zip(critics, observations, actors(observations).tanh(), strict=True)
-            adam.minimise(torch.stack([loss(*arguments) for arguments in each]).sum())
+            minimise(optimiser, torch.stack([loss(*arguments) for arguments in each]).sum())
 
-        improve = improve_one if members.ndim == 1 else improve_stack
+        update = update_one if members.ndim == 1 else update_stack
         graphs = Graphs()
         generators = [np.random.default_rng(seed) for seed in seeds]
         with seeded(seeds[0], device):
@@ -57,7 +57,7 @@ class ActorPhase:
                 shape = (min(DRAWN, self.updates - done), self.batch_size)
                 picks = np.stack([rng.integers(len(self.observations), size=shape) for rng in generators], 1)
                 for observations in torch.tensor(self.observations.take(picks, 0), device=device):  # [P, B, O]
-                    graphs.run(improve, observations)
+                    graphs.run(update, observations)
         return actors.parameters.detach()
 
     def critic_from(self, snapshot: Tree) -> Critic:
@@ -74,6 +74,7 @@ class ActorJob:
     seed: int
 
     def run(self, models: Models) -> np.ndarray:
+        keep_freed_memory()
         phase = self.phase.get()
         # This worker's processor may lack the learner's bf16.
         spec = replace(phase.critic.spec, precision=usable_precision(phase.critic.spec.precision, "cpu"))

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from raywm import seeds
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.cem_rl.actor_phase import ActorJob, ActorPhase
 from raywm.algorithms.cem_rl.settings import CEMRLExperiment
 from raywm.algorithms.off_policy.algorithm import Metrics, OffPolicy, require_finite
-from raywm.algorithms.off_policy.critics import restore, show_rewards, snapshot
-from raywm.algorithms.returns import FLAT, return_metrics
+from raywm.algorithms.off_policy.critics import follow_schedule, restore, show_rewards, snapshot
+from raywm.algorithms.returns import FLAT
 from raywm.algorithms.td3.learner import TD3Updates, Trainee
 from raywm.data.replay import Replay
 from raywm.errors import RunError
@@ -21,6 +21,7 @@ from raywm.infos import mean_info
 from raywm.models.torch_state import seeded, threads
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.schedules import rate_at
 from raywm.search.cem import CEM
 from raywm.search.population import Dense
 from raywm.stored import Tree
@@ -36,48 +37,43 @@ class CEMRL(OffPolicy):
         super().__init__(settings, host)
         self.network = settings.policy.network(self.layout.observations, self.layout.actions)
         self.replay = Replay(settings.replay_size, self.layout.width)
-        self._make_learners()
+        self.td3 = TD3Updates(self.settings, self.layout, self.host.device, self.precision)
         self.search = CEM(settings.search, self.td3.first_actor(), settings.seed)
         self.generation = 0
         self.steps = 0
         self.latest_steps = 0  # Of the previous generation, which sets the number of updates in this one.
 
-    def _make_learners(self) -> None:
-        self.td3 = TD3Updates(self.settings, self.layout, self.host.device, self.precision)
-        self.lone_actor = Trainee(self.td3, self.td3.first_actor()) if self.settings.plain_td3 else None
-
-    def step(self) -> Tree:
+    def step(self) -> Iteration:
         settings = self.settings
         began = time.perf_counter()
         at_random = self.steps < settings.random_steps
-        if self.lone_actor:
-            members = self.lone_actor.actor.numpy()[None]
-        else:
-            members = self.search.ask().members(0, settings.search.population)
+        members = self.search.ask().members(0, settings.search.population)
 
-        metrics: Tree = {}
+        metrics: Metrics = {}
         has_data = self.steps >= settings.learning_starts and len(self.replay) > 0
-        learning = settings.takes_gradient_steps and has_data and not at_random
+        learning = has_data and not at_random
         if learning:
             metrics |= self.train(members)
         trained = time.perf_counter()
 
         played = self._play(members, at_random)
+        returns = played.returns[:, 0]
         metrics |= self._store(played)
-        if not at_random and not self.lone_actor:
-            returns = played.returns[:, 0]
-            if learning:
-                metrics |= _trained_members_metrics(returns, settings.n_grad, settings.search.elites)
+        warnings = list(self.warnings)
+        if learning:
+            metrics |= _trained_members_metrics(returns, settings.n_grad, settings.search.elites)
+        if not at_random:
             if not self.search.tell(Dense(members), returns):
-                metrics["warning"] = FLAT
+                warnings.append(FLAT)
             metrics["sigma"] = self.search.sigma
         self.generation += 1
         seconds = {"seconds_learning": trained - began, "seconds_rollouts": time.perf_counter() - trained}
-        return self.warning | metrics | seconds
+        return Iteration(played.steps, returns=returns, metrics={**metrics, **seconds}, warnings=warnings)
 
     def train(self, members: np.ndarray) -> Metrics:
         """Gradient steps on the first members, in place."""
-        if self.settings.update_style == "original" and not self.lone_actor:
+        follow_schedule(self.td3.critic, self.settings.critic_lr, self.clock)
+        if self.settings.update_style == "original":
             losses = torch.cat(self._train_in_phases(members[: self.settings.n_grad]))
         else:
             with threads(self.settings.resources.threads or 1):
@@ -92,11 +88,11 @@ class CEMRL(OffPolicy):
     def _train_interleaved(self, members: np.ndarray) -> list[Tensor]:
         settings = self.settings
         updates = self._steps_to_learn
-        if settings.update_style == "scaled" and not self.lone_actor:
+        if settings.update_style == "scaled":
             updates = max(POLICY_DELAY, POLICY_DELAY * updates // settings.n_grad)
         losses = []
-        for index in range(1 if self.lone_actor else settings.n_grad):
-            trainee = self.lone_actor or Trainee(self.td3, members[index])
+        for index in range(settings.n_grad):
+            trainee = Trainee(self.td3, members[index], self.clock)
             seed = self.batch_seed(index, CRITIC_PHASE)
             with seeded(seed, self.host.device):
                 rng = np.random.default_rng(seed)
@@ -110,11 +106,11 @@ class CEMRL(OffPolicy):
         phase = ActorPhase(
             widths=self.td3.actor_widths,
             activation=settings.policy.activation,
-            critic=self.td3.critic_recipe,
+            critic=self.td3.critic_factory,
             observations=np.ascontiguousarray(self.layout.split(self.replay.filled).observations),
             updates=self._steps_to_learn,
             batch_size=settings.batch_size,
-            lr=settings.actor_lr,
+            lr=rate_at(settings.actor_lr, self.clock),
         )
         actor_seeds = [self.batch_seed(index, ACTOR_PHASE) for index in range(len(members))]
         critic_updates = max(1, self._steps_to_learn // len(members))
@@ -152,11 +148,11 @@ class CEMRL(OffPolicy):
         starts = seeds.episodes(settings.seed, seeds.Purpose.TRAIN, len(members), self.generation)
         return score(self.pool, arena, Dense(members), starts[np.arange(len(members)) // sharing, None])
 
-    def _store(self, played: Scores) -> Tree:
+    def _store(self, played: Scores) -> Metrics:
         rows = np.concatenate([self.layout.cut(episode) for episode in played.episodes])
         if not len(rows):
             raise RunError("Every step gave NaN or infinity. Check the environment's rewards and observations.")
-        if self.settings.takes_gradient_steps:
+        if self.settings.n_grad:
             self.replay.add(rows)
             for episode in played.episodes:
                 show_rewards(self.td3.critic, episode.rewards, ended=True)
@@ -164,8 +160,6 @@ class CEMRL(OffPolicy):
         self.latest_steps = played.steps
         self.steps += played.steps
         return {
-            "env_steps": played.steps,
-            **return_metrics(played.returns[:, 0]),
             **mean_info(played.infos, "train_info_"),
             "episode_length": float(played.lengths.mean()),
             "dropped_steps": played.steps - len(rows),
@@ -175,27 +169,24 @@ class CEMRL(OffPolicy):
         return seeds.derive(self.settings.seed, seeds.Purpose.BATCH, self.generation, member, phase)
 
     def actor_parameters(self) -> np.ndarray:
-        return self.lone_actor.actor.numpy() if self.lone_actor else self.search.mean
+        return self.search.mean
 
     def state(self) -> Tree:
         return {
             "counts": [self.generation, self.steps, self.latest_steps],
-            **self.arithmetic(),
+            "precision": self.precision,
             "search": self.search.state(),
             "critics": snapshot(self.td3.critic),
-            "alone": self.lone_actor and self.lone_actor.state(),
             "replay": self.replay.state(),
         }
 
     def load(self, state: Tree) -> None:
         self.generation, self.steps, self.latest_steps = state["counts"]
-        self.keep_arithmetic(state)
-        self._make_learners()  # The precision may have changed.
+        self.keep_precision(state["precision"])
+        self.td3 = TD3Updates(self.settings, self.layout, self.host.device, self.precision)
         self.search.load(state["search"])
         restore(self.td3.critic, state["critics"])
         self.replay.load(state["replay"])
-        if self.lone_actor:
-            self.lone_actor.load(state["alone"])
 
 
 def _trained_members_metrics(returns: np.ndarray, trained: int, elites: int | None) -> Metrics:

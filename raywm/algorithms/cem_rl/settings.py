@@ -9,6 +9,7 @@ from raywm.algorithms.off_policy.settings import ActorSettings, BatchSize, Count
 from raywm.algorithms.td3.settings import DRAWN, DeterministicExperiment
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
+from raywm.schedules import Rate
 from raywm.search.settings import CEMSettings
 from raywm.settings import Widths
 from raywm.worlds.real.description import EnvDescription
@@ -48,8 +49,6 @@ class CEMRLExperiment(DeterministicExperiment):
     """For each member, after S steps: S/n_grad critic then S actor updates; S TD3 updates; or 2S/n_grad of those."""
     update_every: Updates = 1
     """S is the previous generation's real steps over this. More than 1 saves time where the environment is cheap."""
-    plain_td3: bool = False
-    """Train one actor by TD3, an episode an iteration, with no population. It needs `action_noise`."""
     learning_starts: Count = 10_000
     """Real steps before the first gradient step."""
     random_steps: Count = 0
@@ -60,36 +59,29 @@ class CEMRLExperiment(DeterministicExperiment):
     """Whether all members meet the same episode, or only the two of a pair."""
     batch_size: BatchSize = 100
     """Transitions in an update."""
-    actor_lr: PositiveFloat = 1e-3
+    actor_lr: Rate = 1e-3
     """The actors' learning rate."""
-    critic_lr: PositiveFloat = 1e-3
+    critic_lr: Rate = 1e-3
     """The critic's learning rate."""
 
-    read_if: ClassVar = dict.fromkeys(("update_style", "n_grad", "same_episodes"), ("plain_td3", False))
     eval_every: ClassVar[int] = 1
-    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "replay_size", "plain_td3", "precision")
+    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "replay_size", "precision")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.n_grad > self.search.population:
             raise InputError(f"is {self.n_grad}, above the population of {self.search.population}. Lower it.", "n_grad")
-        if self.plain_td3 and not self.action_noise:
-            raise InputError("must be above 0 with plain_td3, which explores in no other way. Use 0.1.", "action_noise")
         return self
-
-    @property
-    def takes_gradient_steps(self) -> bool:
-        return self.plain_td3 or self.n_grad > 0
 
     def size(self, described: EnvDescription) -> Sizing:
         self.check_spaces(described)
         layout = self.layout(described)
-        members = 1 if self.plain_td3 else self.search.population
+        members = self.search.population
         parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
         memory = self.learner_memory(layout, layout.actions)
         memory["batch_size"] += 12 * DRAWN * self.batch_size * layout.width
         # The actor phases get a copy of the replay's observations.
         memory["replay_size"] = 4 * self.replay_size * (layout.width + layout.observations)
         memory["search.population"] = 12 * parameters * members
-        jobs = 1 if self.plain_td3 else max(2, self.n_grad)
+        jobs = max(2, self.n_grad)
         return Sizing(parameters, jobs, episodes=members, memory=total_memory(memory))

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from raywm import seeds
-from raywm.algorithms.base import Evaluation, Host
+from raywm.algorithms.base import Evaluation, Host, Iteration
 from raywm.algorithms.mppve.bias import saturation, value_bias
-from raywm.algorithms.mppve.imagination import Imagination, Recipe
+from raywm.algorithms.mppve.imagination import Fit, Imagination
 from raywm.algorithms.mppve.learner import PlanLearner
 from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.mppve.termination import check_rule
@@ -18,9 +18,11 @@ from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.errors import RunError
 from raywm.models.dynamics import Dynamics
 from raywm.models.ensemble import Ensemble, Examples
+from raywm.models.optimiser import set_lr
 from raywm.models.torch_state import seeded
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.scoring import Arena, score
+from raywm.schedules import rate_at
 from raywm.search.population import Dense
 from raywm.stored import Tree
 
@@ -54,12 +56,12 @@ class MPPVE(Stepwise):
             settings.termination(self.described),
             slots=settings.kept_fits,
             starts=settings.rollouts.starts,
-            longest=settings.rollouts.length[1],
+            longest=settings.rollouts.longest,
         )
 
     def make_learner(self) -> PlanLearner:
         settings = self.settings
-        rule = None if settings.model_free else settings.termination(self.described).rule()
+        rule = settings.termination(self.described).rule()
         entropy = settings.plan_entropy(self.described)
         return PlanLearner(settings, self.layout, entropy, rule, self.host.device, self.precision)
 
@@ -69,18 +71,15 @@ class MPPVE(Stepwise):
         spare = settings.kept_fits * settings.refit_every + self.layout.steps
         return WindowCollector(self.described.world, settings, self.layout, spare)
 
-    def _make_ensemble(self) -> Ensemble | None:
-        if self.settings.model_free:
-            return None
+    def _make_ensemble(self) -> Ensemble:
         dynamics = self.settings.dynamics
         observations = self.layout.observations
         # A mean and a log-variance for each of (Δs, r), and a termination logit if no rule is known.
         outputs = 2 * (observations + 1) + (self.learner.rule is None)
         widths = (observations + self.layout.actions, *dynamics.hidden, outputs)
         rng = seeds.rng(self.settings.seed, seeds.Purpose.INIT, 1)
-        return Ensemble(
-            widths, dynamics.networks, dynamics.lr, dynamics.weight_decay, rng, self.host.device, self.precision
-        )
+        lr = rate_at(dynamics.lr, self.clock)
+        return Ensemble(widths, dynamics.networks, lr, dynamics.weight_decay, rng, self.host.device, self.precision)
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -88,14 +87,14 @@ class MPPVE(Stepwise):
             transitions = self.real.single.split(self.real.transitions.filled)
             check_rule(self.learner.rule, transitions.next_observations, transitions.terminated > 0)
 
-    def prepare(self) -> Tree:
+    def prepare(self, done: Iteration) -> None:
         self.real.require_windows("plan_length")
         if len(self.real.transitions) < HOLDOUT_STRIDE:
             raise RunError(
                 f"The warm-up gave fewer than {HOLDOUT_STRIDE} finite steps to learn from. Check the environment's "
                 "rewards and observations, or raise random_steps."
             )
-        return self.refit(self.ensemble) if self.ensemble else {}
+        self.refit(done)
 
     def examples(self) -> Examples:
         positions = np.arange(*self.real.transitions.span)
@@ -108,7 +107,7 @@ class MPPVE(Stepwise):
             held_out=held_out(positions, self.settings.dynamics.holdout),
         )
 
-    def refit(self, ensemble: Ensemble) -> Tree:
+    def refit(self, done: Iteration) -> None:
         """Fit the model to all real steps, and imagine a new slot of windows in it."""
         settings = self.settings
         dynamics = settings.dynamics
@@ -117,28 +116,29 @@ class MPPVE(Stepwise):
         number = learning_steps // settings.refit_every
         batches = dynamics.batches if number else dynamics.first_batches
         rng = seeds.rng(settings.seed, seeds.Purpose.FIT, number)
-        model, metrics = ensemble.fit(
+        set_lr(self.ensemble.adam, rate_at(dynamics.lr, self.clock))
+        model, metrics = self.ensemble.fit(
             self.examples(), dynamics.elites, batches, dynamics.batch_size, dynamics.patience, rng
         )
         if number == 0 and metrics.get("termination_error", 0) > 0.5:
-            metrics["warning"] = POOR_HEAD
+            done.warnings.append(POOR_HEAD)
         self.learner.model = Dynamics(model, self.host.device, self.precision)
         fitted = time.perf_counter()
 
-        recipe = Recipe(
+        fit = Fit(
             number=number,
             seed=settings.seed,
             model=model,
             precision=self.precision,
             actor=self.actor_parameters(),
-            length=settings.rollouts.length_at(learning_steps),
+            length=settings.rollouts.length_at(self.clock),
             span=self.real.windows.span,
         )
-        kept, dropped = self.imagined.add(self.pool, self.real.windows, recipe)
-        return metrics | {
-            "imagined_steps": kept + dropped,
+        kept, dropped = self.imagined.add(self.pool, self.real.windows, fit)
+        done.imagined_steps = kept + dropped
+        done.metrics |= metrics | {
             "dropped_predictions": dropped,
-            "rollout_length": recipe.length,
+            "rollout_length": fit.length,
             "seconds_fit": fitted - began,
             "seconds_rollouts": time.perf_counter() - fitted,
         }
@@ -151,7 +151,7 @@ class MPPVE(Stepwise):
         batches, states = self.sample(rng)
         updates, rows, _ = batches.shape
         critic_loss = learner.evaluate_plans(learner.tensor(batches), learner.draw(updates * rows, rng))
-        rollout_length = self.imagined.recipes[-1].length if self.ensemble else 0
+        rollout_length = self.imagined.fits[-1].length
         measures = learner.improve_plans(learner.tensor(states), learner.draw(len(states), rng), rollout_length)
         return {"critic_loss": critic_loss, **measures}
 
@@ -190,18 +190,16 @@ class MPPVE(Stepwise):
 
     def state(self) -> Tree:
         return super().state() | {
-            "ensemble": self.ensemble and self.ensemble.state(),
-            "recipes": [vars(recipe) for recipe in self.imagined.recipes],
+            "ensemble": self.ensemble.state(),
+            "fits": [vars(fit) for fit in self.imagined.fits],
         }
 
     def load(self, state: Tree) -> None:
         super().load(state)
         self.ensemble = self._make_ensemble()
-        if not self.ensemble:
-            return
         self.ensemble.load(state["ensemble"])
-        recipes = [Recipe(**saved) for saved in state["recipes"]]
+        fits = [Fit(**saved) for saved in state["fits"]]
         # The next iteration's fit replaces the learner's model and, if all are full, the oldest slot.
-        if len(recipes) == self.settings.kept_fits:
-            recipes = recipes[1:]
-        self.imagined.load(self.pool, self.real.windows, recipes)
+        if len(fits) == self.settings.kept_fits:
+            fits = fits[1:]
+        self.imagined.load(self.pool, self.real.windows, fits)

@@ -18,10 +18,10 @@ from raywm.stored import Tree
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """All that is needed to imagine one fit's windows again."""
+class Fit:
+    """A fit of the model, with all else that is needed to imagine its windows again."""
 
-    number: int  # Of the fit.
+    number: int
     seed: int
     model: Tree
     precision: str
@@ -98,18 +98,18 @@ class Imagination:
         self._slot_size = starts * longest
         self._rows = np.empty((slots * self._slot_size, layout.width), np.float32)
         self._counts = np.zeros(slots, np.int64)
-        self.recipes: list[Recipe] = []  # The oldest comes first.
+        self.fits: list[Fit] = []  # The oldest comes first.
 
     def __len__(self) -> int:
         return int(self._counts.sum())
 
-    def add(self, pool: Pool, real: Replay, recipe: Recipe) -> tuple[int, int]:
+    def add(self, pool: Pool, real: Replay, fit: Fit) -> tuple[int, int]:
         """Replace the oldest slot. Gives the numbers of windows kept and thrown away."""
-        self.recipes = [*self.recipes, recipe][-len(self._counts) :]
-        slot = recipe.number % len(self._counts)
+        self.fits = [*self.fits, fit][-len(self._counts) :]
+        slot = fit.number % len(self._counts)
         kept = 0
         dropped = 0
-        for rows, lost in pool.map(self._jobs(pool, real, recipe)):
+        for rows, lost in pool.map(self._jobs(pool, real, fit)):
             start = slot * self._slot_size + kept
             self._rows[start : start + len(rows)] = rows
             kept += len(rows)
@@ -117,13 +117,13 @@ class Imagination:
         self._counts[slot] = kept
         return kept, dropped
 
-    def _jobs(self, pool: Pool, real: Replay, recipe: Recipe) -> Iterator[ImagineJob]:
-        model = ModelRef(version_of(recipe.model), pool.share(recipe.model), recipe.precision)
-        elites = len(recipe.model["parameters"])
-        scene = pool.share(Scene(self._layout, self._network, self._termination, recipe.actor, elites, recipe.length))
-        oldest, end = recipe.span
+    def _jobs(self, pool: Pool, real: Replay, fit: Fit) -> Iterator[ImagineJob]:
+        model = ModelRef(version_of(fit.model), pool.share(fit.model), fit.precision)
+        elites = len(fit.model["parameters"])
+        scene = pool.share(Scene(self._layout, self._network, self._termination, fit.actor, elites, fit.length))
+        oldest, end = fit.span
         for first in range(0, self._starts, BLOCK):
-            rng = seeds.rng(recipe.seed, seeds.Purpose.IMAGINE, recipe.number, first)
+            rng = seeds.rng(fit.seed, seeds.Purpose.IMAGINE, fit.number, first)
             starts = real.at(rng.integers(oldest, end, size=min(BLOCK, self._starts - first)))
             yield ImagineJob(scene, model, starts, int(rng.integers(2**63)))
 
@@ -134,8 +134,8 @@ class Imagination:
         within_slot = picks - (ends - self._counts)[slots]
         return self._rows.take(slots * self._slot_size + within_slot, 0)
 
-    def load(self, pool: Pool, real: Replay, recipes: list[Recipe]) -> None:
-        self.recipes = []
+    def load(self, pool: Pool, real: Replay, fits: list[Fit]) -> None:
+        self.fits = []
         self._counts[:] = 0
-        for recipe in recipes:
-            self.add(pool, real, recipe)
+        for fit in fits:
+            self.add(pool, real, fit)

@@ -85,10 +85,10 @@ class PlanLearner(SoftLearner):
         An action gets a gradient only as far ahead as the model is trusted, which is the length of its rollouts.
         """
         noise = draws.actions[: rollout_length + 1]
-        measures = self._graphs.run(self._improve_plans, noise, *self.plan(observations, draws))
+        measures = self._graphs.run(self._plan_gradient_step, noise, *self.plan(observations, draws))
         return dict(zip(PLAN_MEASURES, measures, strict=True))
 
-    def _improve_plans(self, noise: Tensor, *tensors: Tensor) -> Tensor:
+    def _plan_gradient_step(self, noise: Tensor, *tensors: Tensor) -> Tensor:
         """No gradient passes through the model, so the planned states are constants and one pass redraws all steps."""
         plans = Plans(*tensors)
         trained = len(noise)
@@ -97,4 +97,4 @@ class PlanLearner(SoftLearner):
             actions=torch.cat([actions.view_as(noise), plans.actions[trained:]]),
             log_densities=torch.cat([log_densities.view(trained, -1), plans.log_densities[trained:]]),
         )
-        return self._descend(plans.observations[0], *plans.joined())
+        return self._step_actor_and_alpha(plans.observations[0], *plans.joined())

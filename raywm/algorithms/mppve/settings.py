@@ -1,21 +1,22 @@
 """Settings of `algorithm: mppve`."""
 
 import math
-from typing import Annotated, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.mppve.termination import Termination
-from raywm.algorithms.off_policy.settings import BatchSize, Count, Updates, total_memory
+from raywm.algorithms.off_policy.settings import BatchSize, Updates, total_memory
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.data.windows import Windows
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
+from raywm.schedules import Clock, Length, Rate, Schedule, rate_at
 from raywm.settings import Fraction, Settings, Widths
 from raywm.worlds.real.description import EnvDescription
 
-Length = Annotated[int, Field(ge=1, le=1000)]
+LONGEST_ROLLOUT = 1000
 BLOCK = 5120  # The rollouts in one job of imagination.
 
 
@@ -26,7 +27,7 @@ class DynamicsSettings(Settings):
     """Networks in the ensemble."""
     elites: PositiveInt = 5
     """Those with the lowest holdout error, which make the predictions."""
-    lr: PositiveFloat = 1e-3
+    lr: Rate = 1e-3
     """The learning rate."""
     weight_decay: NonNegativeFloat = 1e-4
     """Of the last layer. The first has a quarter of it, the second a half, and the others three quarters."""
@@ -55,31 +56,29 @@ class RolloutSettings(Settings):
     """Imagined rollouts after each fit."""
     keep: PositiveInt = 1000
     """Real steps for which their windows are kept, rounded down to whole fits."""
-    length: tuple[Length, Length] = (1, 1)
-    """Model steps in a rollout, at the start and at the end of the schedule."""
-    over: tuple[Count, Count] = (20_000, 50_000)
-    """Real steps after the warm-up between which the length grows."""
+    length: Length = 1
+    """Model steps in a rollout. A schedule is rounded down, as in the paper."""
 
     @model_validator(mode="after")
-    def _grows(self) -> Self:
-        if self.length[0] > self.length[1]:
-            raise InputError(f"{list(self.length)} shrinks. Write [shortest, longest].", "length")
-        if self.over[0] >= self.over[1]:
-            raise InputError(f"{list(self.over)} must end after it starts. Write [first step, last step].", "over")
+    def _not_too_long(self) -> Self:
+        if self.longest > LONGEST_ROLLOUT:
+            raise InputError(f"must be at most {LONGEST_ROLLOUT}.", "length")
         return self
 
-    def length_at(self, steps: int) -> int:
-        shortest, longest = self.length
-        first, last = self.over
-        elapsed = min(max(steps, first), last) - first
-        return shortest + (longest - shortest) * elapsed // (last - first)
+    @property
+    def longest(self) -> int:
+        if isinstance(self.length, Schedule):
+            return max(math.ceil(value) for _, value in self.length.points)
+        return self.length
+
+    def length_at(self, clock: Clock) -> int:
+        # The margin keeps a whole number from being lost to rounding in the interpolation.
+        return max(1, math.floor(rate_at(self.length, clock) + 1e-9))
 
 
 class MPPVEExperiment(SoftExperiment):
     plan_length: int = Field(3, ge=1, le=100)
     """k, the actions in a plan."""
-    model_free: bool = False
-    """Learn from real steps alone. With `plan_length: 1` and `critic_updates: 1`, this is plain SAC."""
     dynamics: DynamicsSettings = DynamicsSettings()
     """The learned model."""
     rollouts: RolloutSettings = RolloutSettings()
@@ -101,7 +100,7 @@ class MPPVEExperiment(SoftExperiment):
 
     eval_every: ClassVar[int] = 4
     structural: ClassVar[tuple[str, ...]] = (
-        *("env", "policy", "critic", "replay_size", "precision", "plan_length", "model_free", "random_steps"),
+        *("env", "policy", "critic", "replay_size", "precision", "plan_length", "random_steps"),
         *("normalise", "survival_bonus", "train_steps", "refit_every"),
         *("rollouts.starts", "rollouts.keep", "rollouts.length"),
         *("dynamics.hidden", "dynamics.networks", "dynamics.holdout", "dynamics.termination"),
@@ -109,12 +108,10 @@ class MPPVEExperiment(SoftExperiment):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.model_free and self.plan_length > 1:
-            raise InputError("must be 1 with model_free, as longer plans are made in the model.", "plan_length")
         least = max(10, self.plan_length)
         if self.random_steps < least:
             raise InputError(f"must be at least {least}, for the first updates to have data.", "random_steps")
-        if self.rollouts.keep < self.refit_every and not self.model_free:
+        if self.rollouts.keep < self.refit_every:
             raise InputError(f"is less than the {self.refit_every} steps between fits. Raise it.", "rollouts.keep")
         if self.env.terminated and self.dynamics.termination == "learned":
             raise InputError("would leave env.terminated unused. Remove one of them.", "dynamics.termination")
@@ -122,15 +119,15 @@ class MPPVEExperiment(SoftExperiment):
 
     @property
     def imagines(self) -> bool:
-        return not self.model_free
+        return True
 
     @property
     def serves_models(self) -> bool:
-        return not self.model_free
+        return True
 
     @property
     def kept_fits(self) -> int:
-        return 0 if self.model_free else self.rollouts.keep // self.refit_every
+        return self.rollouts.keep // self.refit_every
 
     def plan_entropy(self, described: EnvDescription) -> float:
         """The target for a whole plan of actions in [-1, 1]."""
@@ -151,11 +148,10 @@ class MPPVEExperiment(SoftExperiment):
         limit = described.world.max_steps
         if limit and limit < self.plan_length:
             raise InputError(f"is longer than an episode, which has at most {limit} steps. Lower it.", "plan_length")
-        if not self.model_free:
-            self.termination(described).rule()  # This refuses a rule that cannot be found.
+        self.termination(described).rule()  # This refuses a rule that cannot be found.
         layout = self.layout(described)
         parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
-        jobs = 2 if self.model_free else max(2, math.ceil(self.rollouts.starts / BLOCK))
+        jobs = max(2, math.ceil(self.rollouts.starts / BLOCK))
         return Sizing(parameters, jobs, episodes=1, memory=total_memory(self._memory(layout)), steps=self.refit_every)
 
     def _memory(self, layout: Windows) -> dict[str, int]:
@@ -166,15 +162,13 @@ class MPPVEExperiment(SoftExperiment):
         memory["critic_updates"] = 16 * self.critic_updates * self.batch_size * layout.traced_width
         actor_widths = self.plan_length * sum(self.policy.hidden) + 2 * sum(self.critic.hidden)
         memory["actor_batch_size"] = 16 * self.actor_batch_size * actor_widths
-        if self.model_free:
-            return memory
         dynamics = self.dynamics
         actor = count_parameters(layout.observations, *self.policy.hidden, 2 * layout.actions)
         model = count_parameters(layout.observations + layout.actions, *dynamics.hidden, 2 * layout.observations + 2)
         # A fit gathers a round of 100 batches at a time, and keeps the activations of one.
         fit_row = 400 * transition + 16 * sum(dynamics.hidden)
         return memory | {
-            "rollouts.starts": 4 * self.kept_fits * self.rollouts.starts * self.rollouts.length[1] * layout.width,
+            "rollouts.starts": 4 * self.kept_fits * self.rollouts.starts * self.rollouts.longest * layout.width,
             "rollouts.keep": 4 * self.kept_fits * (actor + dynamics.elites * model),
             "dynamics.hidden": 32 * dynamics.networks * model,
             "dynamics.batch_size": dynamics.networks * dynamics.batch_size * fit_row,

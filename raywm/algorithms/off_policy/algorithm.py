@@ -9,10 +9,9 @@ from raywm.algorithms.base import Algorithm, Evaluation, Host
 from raywm.algorithms.off_policy.settings import OffPolicyExperiment
 from raywm.data.episode import Episode
 from raywm.errors import RunError
-from raywm.models.fast.routes import route
 from raywm.models.precision import usable_precision
+from raywm.models.torch_state import keep_freed_memory
 from raywm.policies.policy import Policy
-from raywm.stored import Tree
 
 Metrics = dict[str, float]
 
@@ -27,13 +26,12 @@ def require_finite(metrics: Metrics) -> Metrics:
 class OffPolicy(Algorithm):
     def __init__(self, settings: OffPolicyExperiment, host: Host) -> None:
         super().__init__(settings, host)
-        settings.size(self.described)  # This refuses what would not fit in memory, before anything is allocated.
+        keep_freed_memory()
         self.layout = settings.layout(self.described)
-        self.kernels = route(host.device)
         self.precision = usable_precision(settings.precision, host.device)
-        self.warning: dict[str, str] = {}  # Joins the metrics of every iteration.
+        self.warnings: list[str] = []  # These join every iteration.
         if settings.precision not in ("auto", self.precision):
-            self.warning = {"warning": "This device has no bf16, so the networks train in fp32."}
+            self.warnings.append("This device has no bf16, so the networks train in fp32.")
         self.finished: list[Episode] = []  # The training episodes that ended in the latest iteration.
         self.validation_length = math.nan  # The mean length of an episode in the latest validation.
 
@@ -57,18 +55,11 @@ class OffPolicy(Algorithm):
         self.validation_length = result.steps / len(result.returns)
         return result
 
-    def arithmetic(self) -> Tree:
-        """The choices that set a run's rounding, for its checkpoints."""
-        return {"precision": self.precision, "kernels": self.kernels}
-
-    def keep_arithmetic(self, state: Tree) -> None:
-        """Go on in a checkpoint's precision if this device can, and warn of any change in the rounding."""
+    def keep_precision(self, saved: str) -> None:
+        """Go on in a checkpoint's precision if this device can."""
         if self.settings.precision == "auto":
-            self.precision = usable_precision(state["precision"], self.host.device)
-        changes = []
-        if state["precision"] != self.precision:
-            changes.append(f"The precision changed from {state['precision']} to {self.precision}.")
-        if state.get("kernels", self.kernels) != self.kernels:
-            changes.append(f"The kernels changed from {state['kernels']}'s to {self.kernels}'s.")
-        if changes:
-            self.warning = {"warning": " ".join([*changes, "Results will differ from an unbroken run's."])}
+            self.precision = usable_precision(saved, self.host.device)
+        if saved != self.precision:
+            self.warnings = [
+                f"The precision changed from {saved} to {self.precision}. Results will differ from an unbroken run's."
+            ]

@@ -16,7 +16,6 @@ from raywm.rollouts.pool import Guard
 from raywm.stored import Tree
 from raywm.worlds.base import World, latest_info
 from raywm.worlds.real.description import RealWorld
-from raywm.worlds.shortened import Shortened
 
 
 class Outcome(NamedTuple):
@@ -58,7 +57,7 @@ class Collector:
 
     def __init__(self, world: RealWorld, settings: StepwiseExperiment, layout: Windows) -> None:
         self._real = world
-        self._training = Shortened(world, settings.train_steps) if settings.train_steps else world
+        self.step_limit: int | None = None
         self._seed = settings.seed
         self._survival_bonus = settings.survival_bonus
         self._guard = Guard(settings.resources.deadline)
@@ -78,7 +77,8 @@ class Collector:
         self._actions.append(action)
         self.steps += 1
         self._store()
-        if not running.ended:
+        cut = self.step_limit is not None and len(self._actions) >= self.step_limit
+        if not (running.ended or cut):
             return Outcome(running.rewards[-1])
         episode = self._latest(len(self._actions))
         self._next_episode()
@@ -117,7 +117,7 @@ class Collector:
 
     def _replay_actions(self) -> _Running:
         seed = seeds.episode(self._seed, seeds.Purpose.TRAIN, self.episodes)
-        running = _Running(self._training.open(LocalModels()), seed)
+        running = _Running(self._real.open(LocalModels()), seed)
         self._opened = self._openings()
         for action in self._actions:
             if not running.ended:

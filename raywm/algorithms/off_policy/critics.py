@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raywm import seeds, user_code
-from raywm.algorithms.off_policy.settings import CRITICS, CriticSettings, OffPolicyExperiment
-from raywm.data.windows import Windows
+from raywm import user_code
 from raywm.errors import InputError
 from raywm.models.critic import Critic, CriticBatch, CriticSpec
 from raywm.models.torch_state import seeded
+from raywm.schedules import Clock, Rate, Schedule
 from raywm.stored import Tree
 
 KEY = "critic.kind"
@@ -24,37 +23,27 @@ _ITEMS = "dict.items"
 
 
 @dataclass(frozen=True)
-class CriticRecipe:
+class CriticFactory:
     """All that is needed to build a critic, in the learner or on a worker."""
 
-    settings: CriticSettings
+    reference: str  # Names the class.
     spec: CriticSpec
+    kwargs: dict[str, Any]
     seed: int
 
-    @classmethod
-    def of(
-        cls, experiment: OffPolicyExperiment, layout: Windows, rng: np.random.Generator, device: str, precision: str
-    ) -> "CriticRecipe":
-        spec = CriticSpec(
-            observations=layout.observations,
-            actions=layout.steps * layout.actions,
-            hidden=experiment.critic.hidden,
-            activation=experiment.critic.activation,
-            lr=experiment.critic_lr,
-            tau=experiment.tau,
-            gamma=experiment.gamma,
-            rng=rng,
-            device=device,
-            precision=precision,
-        )
-        return cls(experiment.critic, spec, seeds.derive(experiment.seed, seeds.Purpose.INIT, 2))
-
     def build(self) -> Critic:
-        reference = CRITICS.get(self.settings.kind, self.settings.kind)
         # The copies make every build alike, whatever a critic draws from the generator or does to its arguments.
-        spec, kwargs = copy.deepcopy((self.spec, self.settings.kwargs))
+        spec, kwargs = copy.deepcopy((self.spec, self.kwargs))
         with seeded(self.seed, spec.device):
-            return user_code.instantiate(reference, Critic, KEY, spec, **kwargs)
+            return user_code.instantiate(self.reference, Critic, KEY, spec, **kwargs)
+
+
+def follow_schedule(critic: Critic, lr: Rate, clock: Clock) -> None:
+    if not isinstance(lr, Schedule):
+        return
+    if not hasattr(critic, "set_lr"):
+        raise InputError(f"is a schedule, so {type(critic).__name__} needs a method set_lr(lr).", "critic_lr")
+    critic.set_lr(lr.at(clock))
 
 
 def show_rewards(critic: Critic, rewards: np.ndarray, ended: bool) -> None:
@@ -107,11 +96,12 @@ def _decode(value: Any) -> Any:
     return {key: _decode(each) for key, each in value.items()}
 
 
-def try_out(recipe: CriticRecipe) -> None:
+def try_out(factory: CriticFactory, lr: Rate) -> None:
     """Find a critic's faults before the warm-up, by calling each method on made-up transitions."""
-    name = recipe.settings.kind
+    name = factory.reference
     try:
-        fault = _first_fault(recipe)
+        follow_schedule(factory.build(), lr, Clock())
+        fault = _first_fault(factory)
     except InputError:
         raise
     except Exception as error:
@@ -120,14 +110,14 @@ def try_out(recipe: CriticRecipe) -> None:
         raise InputError(f"{name} {fault}", KEY)
 
 
-def _first_fault(recipe: CriticRecipe) -> str | None:
-    critic = recipe.build()
-    twin = recipe.build()
+def _first_fault(factory: CriticFactory) -> str | None:
+    critic = factory.build()
+    twin = factory.build()
     with seeded(0):
-        observations = torch.randn(2, TRIAL_ROWS, recipe.spec.observations)
-        actions = torch.randn(2, TRIAL_ROWS, recipe.spec.actions).tanh()
+        observations = torch.randn(2, TRIAL_ROWS, factory.spec.observations)
+        actions = torch.randn(2, TRIAL_ROWS, factory.spec.actions).tanh()
         rewards = torch.randn(TRIAL_ROWS)
-    discounts = torch.full_like(rewards, recipe.spec.gamma)
+    discounts = torch.full_like(rewards, factory.spec.gamma)
     batch = CriticBatch(observations[0], actions[0], rewards, discounts, observations[1], actions[1])
 
     def learn(learner: Critic) -> Any:

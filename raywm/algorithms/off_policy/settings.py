@@ -1,13 +1,13 @@
 """The settings and checks that the off-policy algorithms share. Importing this loads no torch."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
-from raywm import spaces
+from raywm import seeds, spaces
 from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
 from raywm.data.windows import Windows
@@ -15,13 +15,16 @@ from raywm.errors import InputError, nearest
 from raywm.models.layout import count_parameters
 from raywm.models.precision import Precision
 from raywm.policies.network import Network, NetworkSettings
+from raywm.schedules import Clock, Length, Rate, rate_at
 from raywm.settings import Decay, Fraction, Settings, Widths
 from raywm.worlds.real.description import EnvDescription
+
+if TYPE_CHECKING:
+    from raywm.algorithms.off_policy.critics import CriticFactory
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Updates = Annotated[int, Field(ge=1, le=1000)]
-COOLED = 0.02  # The share of the actor's learning rate that `cool_down` leaves.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
     "categorical": "raywm.models.categorical_critic:CategoricalCritic",
@@ -75,9 +78,9 @@ class OffPolicyExperiment(RegisteredExperiment):
     """Of the inner layers. `auto` is bf16 where the device has it; a resumed run keeps its choice if it can."""
     batch_size: BatchSize = 256
     """Transitions in an update."""
-    actor_lr: PositiveFloat = 3e-4
-    """The actor's learning rate."""
-    critic_lr: PositiveFloat = 3e-4
+    actor_lr: Rate = 3e-4
+    """The actor's learning rate. A schedule that falls toward the end lets the last policy settle."""
+    critic_lr: Rate = 3e-4
     """The critic's learning rate."""
 
     learns_with_torch: ClassVar[bool] = True
@@ -106,9 +109,30 @@ class OffPolicyExperiment(RegisteredExperiment):
     def check_inputs(self, described: EnvDescription) -> None:
         # The trial loads torch, which a built-in critic with its defaults is not worth.
         if self.critic.kind not in CRITICS or self.critic.kwargs:
-            from raywm.algorithms.off_policy.critics import CriticRecipe, try_out
+            from raywm.algorithms.off_policy.critics import try_out
 
-            try_out(CriticRecipe.of(self, self.layout(described), np.random.default_rng(0), "cpu", "fp32"))
+            factory = self.critic_factory(self.layout(described), np.random.default_rng(0), "cpu", "fp32")
+            try_out(factory, self.critic_lr)
+
+    def critic_factory(self, layout: Windows, rng: np.random.Generator, device: str, precision: str) -> "CriticFactory":
+        from raywm.algorithms.off_policy.critics import CriticFactory
+        from raywm.models.critic import CriticSpec
+
+        critic = self.critic
+        spec = CriticSpec(
+            observations=layout.observations,
+            actions=layout.steps * layout.actions,
+            hidden=critic.hidden,
+            activation=critic.activation,
+            lr=rate_at(self.critic_lr, Clock()),
+            tau=self.tau,
+            gamma=self.gamma,
+            rng=rng,
+            device=device,
+            precision=precision,
+        )
+        seed = seeds.derive(self.seed, seeds.Purpose.INIT, 2)
+        return CriticFactory(CRITICS.get(critic.kind, critic.kind), spec, critic.kwargs, seed)
 
     def learner_memory(self, layout: Windows, actor_outputs: int) -> dict[str, int]:
         """Bytes of the networks, their optimisers and one update's activations, by the setting that sizes them."""
@@ -129,24 +153,10 @@ class StepwiseExperiment(OffPolicyExperiment):
     """Critic updates in a round."""
     update_every: Updates = 1
     """Real steps between rounds of updates. More than 1 saves time where the environment is cheap."""
-    cool_down: tuple[Count, Count] | None = None
-    """Real steps between which the actor's learning rate falls to a fiftieth, so that the last policy has settled."""
-    train_steps: PositiveInt | None = None
+    train_steps: Length | None = None
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
     survival_bonus: float = 0.0
     """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
-
-    @field_validator("cool_down")
-    @classmethod
-    def _ends_after_it_starts(cls, span: tuple[int, int] | None) -> tuple[int, int] | None:
-        if span and span[0] >= span[1]:
-            raise InputError(f"{list(span)} must end after it starts. Write [first step, last step].")
-        return span
-
-    def actor_lr_at(self, steps: int) -> float:
-        if not self.cool_down:
-            return self.actor_lr
-        return self.actor_lr * float(np.interp(steps, self.cool_down, (1, COOLED)))
 
 
 class BaselineExperiment(StepwiseExperiment):

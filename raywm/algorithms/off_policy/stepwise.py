@@ -8,26 +8,26 @@ import numpy as np
 from torch import Tensor, stack
 
 from raywm import seeds
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.off_policy.algorithm import Metrics, OffPolicy, require_finite
 from raywm.algorithms.off_policy.collector import Collector
 from raywm.algorithms.off_policy.critics import show_rewards
 from raywm.algorithms.off_policy.settings import StepwiseExperiment
-from raywm.algorithms.returns import return_metrics
 from raywm.errors import RunError
 from raywm.infos import mean_info
 from raywm.models.critic import Critic
 from raywm.models.torch_state import seeded, threads
+from raywm.schedules import Clock, length_at
 from raywm.stored import Tree
 
 Measures = dict[str, Tensor]  # Single numbers that stay on their device, since reading one waits for a GPU.
 
 
-class Learner(Protocol):
+class ActorCritic(Protocol):
     @property
     def critic(self) -> Critic: ...
 
-    def begin_iteration(self, observations: np.ndarray, actor_lr: float) -> None:
+    def begin_iteration(self, observations: np.ndarray, clock: Clock) -> None:
         """Gets all the observations in the replay."""
 
     def actor_parameters(self) -> np.ndarray:
@@ -52,7 +52,7 @@ class Stepwise(OffPolicy):
         self._infos: list[dict[str, float]] = []
 
     @abstractmethod
-    def make_learner(self) -> Learner: ...
+    def make_learner(self) -> ActorCritic: ...
 
     def make_collector(self) -> Collector:
         return Collector(self.described.world, self.settings, self.layout)
@@ -61,26 +61,28 @@ class Stepwise(OffPolicy):
     def update(self, rng: np.random.Generator) -> Measures:
         """One round of updates."""
 
-    def step(self) -> Tree:
+    def step(self) -> Iteration:
         real = self.real
         self.finished = []
         self._infos = []
         steps_before = real.steps
         stored_before = real.transitions.added
-        metrics: Tree = {}
+        done = Iteration(warnings=list(self.warnings))
+        metrics = done.metrics
+        real.step_limit = self.settings.train_steps and length_at(self.settings.train_steps, self.clock)
         if real.steps < self.settings.random_steps:
             self.warm_up()
         else:
             with threads(self.settings.resources.threads or 1):
-                metrics |= self.prepare()
+                self.prepare(done)
                 metrics |= self.act_and_learn(self._iteration_steps)
         if self.finished:
-            metrics |= return_metrics(np.array([episode.rewards.sum() for episode in self.finished]))
+            done.returns = np.array([episode.rewards.sum() for episode in self.finished])
             metrics |= mean_info(self._infos, "train_info_")
             metrics["episode_length"] = float(np.mean([len(episode.rewards) for episode in self.finished]))
-        metrics["env_steps"] = real.steps - steps_before
-        metrics["dropped_steps"] = metrics["env_steps"] - (real.transitions.added - stored_before)
-        return self.warning | metrics
+        done.env_steps = real.steps - steps_before
+        metrics["dropped_steps"] = done.env_steps - (real.transitions.added - stored_before)
+        return done
 
     def warm_up(self) -> None:
         count = min(self._iteration_steps, self.settings.random_steps - self.real.steps)
@@ -88,16 +90,15 @@ class Stepwise(OffPolicy):
         for action in rng.uniform(-1, 1, (count, self.layout.actions)).astype(np.float32):
             self._act(action)
 
-    def prepare(self) -> Tree:
+    def prepare(self, done: Iteration) -> None:
         """What comes first in an iteration that learns."""
         if not len(self.real.transitions):
             raise RunError("Every step gave NaN or infinity. Check the environment's rewards and observations.")
-        return {}
 
     def act_and_learn(self, steps: int) -> Metrics:
         began = time.perf_counter()
         observations = self.real.single.split(self.real.transitions.filled).observations
-        self.learner.begin_iteration(observations, self.settings.actor_lr_at(self.real.steps))
+        self.learner.begin_iteration(observations, self.clock)
         columns: dict[str, list[Tensor]] = {}
         for _ in range(steps):
             seed = seeds.derive(self.settings.seed, seeds.Purpose.BATCH, self.real.steps)
@@ -128,10 +129,10 @@ class Stepwise(OffPolicy):
         return self.learner.actor_parameters()
 
     def state(self) -> Tree:
-        return {**self.arithmetic(), "learner": self.learner.state(), "real": self.real.state()}
+        return {"precision": self.precision, "learner": self.learner.state(), "real": self.real.state()}
 
     def load(self, state: Tree) -> None:
-        self.keep_arithmetic(state)
+        self.keep_precision(state["precision"])
         self.learner = self.make_learner()  # The precision may have changed.
         self.learner.load(state["learner"])
         self.real.load(state["real"])

@@ -3,14 +3,13 @@
 import numpy as np
 import torch
 
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.off_policy.algorithm import Metrics, require_finite
 from raywm.algorithms.off_policy.collector import Collector, WindowCollector
 from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.algorithms.sac.learner import SoftLearner
 from raywm.algorithms.sac.settings import SACExperiment
 from raywm.data.windows import Parts
-from raywm.stored import Tree
 
 
 class SAC(Stepwise):
@@ -29,10 +28,10 @@ class SAC(Stepwise):
             return super().make_collector()
         return WindowCollector(self.described.world, self.settings, self.settings.windows(self.layout))
 
-    def prepare(self) -> Tree:
+    def prepare(self, done: Iteration) -> None:
         if isinstance(self.real, WindowCollector):
             self.real.require_windows("return_steps")
-        return super().prepare()
+        super().prepare(done)
 
     def sample(self, rng: np.random.Generator) -> Parts:
         """One batch [1, B, ...] of windows, each with all its rewards but only its first action."""

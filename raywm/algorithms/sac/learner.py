@@ -7,17 +7,19 @@ import torch
 from torch import Tensor
 
 from raywm import seeds
-from raywm.algorithms.off_policy.critics import CriticRecipe, restore, snapshot
+from raywm.algorithms.off_policy.critics import follow_schedule, restore, snapshot
 from raywm.algorithms.sac.losses import actor_loss, alpha_loss, soft_rewards
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.data.windows import Parts, Windows
 from raywm.models.actors import tanh_gaussian
-from raywm.models.adam import Adam
 from raywm.models.critic import CriticBatch
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
+from raywm.models.optimiser import adam, minimise, set_lr
 from raywm.models.standardiser import Standardiser
+from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.schedules import Clock, rate_at
 from raywm.stored import Tree
 
 ACTOR_MEASURES = ("actor_loss", "value", "entropy")
@@ -35,11 +37,11 @@ class SoftLearner:
         rng = seeds.rng(settings.seed, seeds.Purpose.INIT)
         widths = (layout.observations, *settings.policy.hidden, 2 * layout.actions)
         self.actor = MLP(widths, initial(widths, 1, rng)[0], settings.policy.activation, device, precision)
-        self.critic = CriticRecipe.of(settings, layout, rng, device, precision).build()
+        self.critic = settings.critic_factory(layout, rng, device, precision).build()
         self.standardise = Standardiser(layout.observations, device)
         self.log_alpha = torch.tensor([math.log(settings.alpha or 1)], device=device, requires_grad=True)
-        self._actor_adam = Adam(self.actor.parameters, settings.actor_lr)
-        self._alpha_adam = Adam(self.log_alpha, settings.alpha_lr)
+        self._actor_adam = adam(self.actor.parameters, lr=rate_at(settings.actor_lr, Clock()))
+        self._alpha_adam = adam(self.log_alpha, lr=rate_at(settings.alpha_lr, Clock()))
         powers = [settings.gamma**m for m in range(settings.rewards_in_target)]
         self._reward_discounts = torch.tensor(powers, device=device)
         self._graphs = Graphs()
@@ -55,8 +57,10 @@ class SoftLearner:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else torch.float32, device=self.device)
 
-    def begin_iteration(self, observations: np.ndarray, actor_lr: float) -> None:
-        self._actor_adam.rate = actor_lr
+    def begin_iteration(self, observations: np.ndarray, clock: Clock) -> None:
+        set_lr(self._actor_adam, rate_at(self.settings.actor_lr, clock))
+        set_lr(self._alpha_adam, rate_at(self.settings.alpha_lr, clock))
+        follow_schedule(self.critic, self.settings.critic_lr, clock)
         if self.settings.normalise:
             self.standardise.fit(observations)
 
@@ -91,19 +95,19 @@ class SoftLearner:
         return torch.stack(losses).mean()
 
     def update_actor(self, observations: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        return dict(zip(ACTOR_MEASURES, self._graphs.run(self._improve, observations, noise), strict=True))
+        return dict(zip(ACTOR_MEASURES, self._graphs.run(self._policy_gradient_step, observations, noise), strict=True))
 
-    def _improve(self, observations: Tensor, noise: Tensor) -> Tensor:
-        return self._descend(observations, *self._sample(observations, noise))
+    def _policy_gradient_step(self, observations: Tensor, noise: Tensor) -> Tensor:
+        return self._step_actor_and_alpha(observations, *self._sample(observations, noise))
 
-    def _descend(self, observations: Tensor, actions: Tensor, log_densities: Tensor) -> Tensor:
+    def _step_actor_and_alpha(self, observations: Tensor, actions: Tensor, log_densities: Tensor) -> Tensor:
         """A step for the actor that chose these actions, and one for α. Gives the `ACTOR_MEASURES`."""
         values = self.values(observations, actions).amin(0)
         loss = actor_loss(values, log_densities, self.alpha).mean()
-        self._actor_adam.minimise(loss, self.settings.actor_grad_clip)
+        minimise(self._actor_adam, loss, self.settings.actor_grad_clip)
         log_densities = log_densities.detach()
         if self.settings.tune_alpha:
-            self._alpha_adam.minimise(alpha_loss(self.log_alpha, log_densities, self.entropy).mean())
+            minimise(self._alpha_adam, alpha_loss(self.log_alpha, log_densities, self.entropy).mean())
         return torch.stack([loss, values.mean(), -log_densities.mean() / self.layout.steps]).detach()
 
     def state(self) -> Tree:
@@ -112,13 +116,13 @@ class SoftLearner:
             "critics": snapshot(self.critic),
             "standardiser": self.standardise.state(),
             "log_alpha": self.log_alpha.item(),
-            "adams": [self._actor_adam.state(), self._alpha_adam.state()],
+            "adams": [optimiser_state(self._actor_adam), optimiser_state(self._alpha_adam)],
         }
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
         restore(self.critic, state["critics"])
-        self.standardise.load(state.get("standardiser"))
+        self.standardise.load(state["standardiser"])
         self.log_alpha.detach().fill_(state["log_alpha"])
-        self._actor_adam.load(state["adams"][0])
-        self._alpha_adam.load(state["adams"][1])
+        load_optimiser(self._actor_adam, state["adams"][0])
+        load_optimiser(self._alpha_adam, state["adams"][1])

@@ -11,6 +11,7 @@ from raywm.algorithms.off_policy.settings import BaselineExperiment, StepwiseExp
 from raywm.data.windows import Windows
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
+from raywm.schedules import Rate
 from raywm.worlds.real.description import EnvDescription
 
 
@@ -19,7 +20,7 @@ class SoftExperiment(StepwiseExperiment):
 
     alpha: NonNegativeFloat = 1.0
     """The weight of entropy: where it starts, or if not tuned where it stays. 0.01 with a categorical critic."""
-    alpha_lr: PositiveFloat = 3e-4
+    alpha_lr: Rate = 3e-4
     """The learning rate of log α."""
     tune_alpha: bool = True
     """Tune α so that the entropy of a step is `target_entropy`."""

@@ -4,11 +4,13 @@ import numpy as np
 import torch
 
 from raywm.algorithms.base import Host
-from raywm.algorithms.off_policy.critics import restore, snapshot
+from raywm.algorithms.off_policy.critics import follow_schedule, restore, snapshot
 from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.algorithms.td3.learner import TD3Updates, Trainee
 from raywm.algorithms.td3.settings import TD3Experiment
 from raywm.data.windows import Windows
+from raywm.models.optimiser import set_lr
+from raywm.schedules import Clock, rate_at
 from raywm.stored import Tree
 
 
@@ -17,11 +19,12 @@ class TD3Learner(TD3Updates):
 
     def __init__(self, settings: TD3Experiment, layout: Windows, device: str, precision: str) -> None:
         super().__init__(settings, layout, device, precision)
-        self.trainee = Trainee(self, self.first_actor())
+        self.trainee = Trainee(self, self.first_actor(), Clock())
         self.actor = self.trainee.actor
 
-    def begin_iteration(self, observations: np.ndarray, actor_lr: float) -> None:
-        self.trainee.adam.rate = actor_lr
+    def begin_iteration(self, observations: np.ndarray, clock: Clock) -> None:
+        set_lr(self.trainee.adam, rate_at(self.settings.actor_lr, clock))
+        follow_schedule(self.critic, self.settings.critic_lr, clock)
 
     def actor_parameters(self) -> np.ndarray:
         return self.actor.numpy()

@@ -7,45 +7,46 @@ import torch
 from torch import Tensor
 
 from raywm import seeds
-from raywm.algorithms.off_policy.critics import CriticRecipe
 from raywm.algorithms.td3.losses import actor_loss, smoothed
 from raywm.algorithms.td3.settings import DRAWN, DeterministicExperiment
 from raywm.data.replay import Replay
 from raywm.data.windows import Windows
-from raywm.models.adam import Adam
 from raywm.models.critic import CriticBatch
-from raywm.models.fast.graphs import Graphs
+from raywm.models.graphs import Graphs
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
+from raywm.models.optimiser import adam, minimise
+from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.schedules import Clock, rate_at
 from raywm.stored import Tree
 
 
 class Trainee:
     """An actor in training, with its target and a fresh Adam."""
 
-    def __init__(self, td3: "TD3Updates", parameters: np.ndarray) -> None:
+    def __init__(self, td3: "TD3Updates", parameters: np.ndarray, clock: Clock) -> None:
         self.actor = td3.make_actor(parameters)
         self.target = td3.make_actor(parameters).frozen()
         self.updates = 0  # Of the critic, while this actor was in training.
         self._critic = td3.critic
-        self.adam = Adam(self.actor.parameters, td3.settings.actor_lr)
+        self.adam = adam(self.actor.parameters, lr=rate_at(td3.settings.actor_lr, clock))
         self._graphs = Graphs()
 
-    def improve(self, observations: Tensor) -> None:
-        self._graphs.run(self._improve, observations)
+    def update(self, observations: Tensor) -> None:
+        self._graphs.run(self._policy_gradient_step, observations)
 
-    def _improve(self, observations: Tensor) -> None:
+    def _policy_gradient_step(self, observations: Tensor) -> None:
         values = self._critic.value(observations, self.actor(observations).tanh(), True)
-        self.adam.minimise(actor_loss(values))
+        minimise(self.adam, actor_loss(values))
 
     def state(self) -> Tree:
         networks = {"actor": self.actor.numpy(), "target": self.target.numpy()}
-        return {**networks, "adam": self.adam.state(), "updates": self.updates}
+        return {**networks, "adam": optimiser_state(self.adam), "updates": self.updates}
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
         self.target.assign(state["target"])
-        self.adam.load(state["adam"])
+        load_optimiser(self.adam, state["adam"])
         self.updates = state["updates"]
 
 
@@ -57,8 +58,8 @@ class TD3Updates:
         self.precision = precision
         self.actor_widths = (layout.observations, *settings.policy.hidden, layout.actions)
         rng = seeds.rng(settings.seed, seeds.Purpose.INIT, 1)
-        self.critic_recipe = CriticRecipe.of(settings, layout, rng, device, precision)
-        self.critic = self.critic_recipe.build()
+        self.critic_factory = settings.critic_factory(layout, rng, device, precision)
+        self.critic = self.critic_factory.build()
 
     def first_actor(self) -> np.ndarray:
         return initial(self.actor_widths, 1, seeds.rng(self.settings.seed, seeds.Purpose.INIT))[0]
@@ -78,7 +79,7 @@ class TD3Updates:
                 batch = self._critic_batch(trainee.target, rows, noise)
                 losses.append(self.critic.learn(batch, actors_turn).detach())
                 if actors_turn:
-                    trainee.improve(batch.observations)
+                    trainee.update(batch.observations)
                     trainee.target.move_toward(trainee.actor, self.settings.tau)
         return torch.stack(losses)
 
