@@ -20,7 +20,7 @@ VARIANTS = {
     "shipped": [],
     "plain-critic": ["critic.kind=mlp", "critic.kwargs=null", "alpha=0.3"],
     "no-plans": ["plan_length=1"],
-    "no-model": ["plan_length=1", "model_free=true"],
+    "no-model": ["plan_length=1", "real_share=1"],
 }
 EPISODES = 20
 

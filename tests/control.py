@@ -42,7 +42,9 @@ def tiny(algorithm, env="Ledge", kwargs=None, **changes):
 
 
 def build(*arguments, steps=0, device="cpu", **changes):
-    algorithm = parse_experiment(tiny(*arguments, **changes)).build(Host(LocalPool(), None, device))
+    settings = parse_experiment(tiny(*arguments, **changes))
+    settings.size(settings.described)
+    algorithm = settings.build(Host(LocalPool(), None, device))
     for _ in range(steps):
         step(algorithm)
     return algorithm

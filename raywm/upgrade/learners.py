@@ -102,16 +102,17 @@ def _optimisers(stored: Tree, built_in_critic: bool) -> None:
     if built_in_critic:
         learner["critics"]["adam"] = _torch_adam(learner["critics"]["adam"])
     if "trainee" in learner:
-        learner["trainee"]["adam"] = _torch_adam(learner["trainee"]["adam"])
+        learner["trainee"]["adam"] = _torch_adam(learner["trainee"]["adam"], flat=True)
     if "adams" in learner:
-        learner["adams"] = [_torch_adam(each) for each in learner["adams"]]
+        learner["adams"] = [_torch_adam(each, flat=True) for each in learner["adams"]]
         learner.setdefault("standardiser", None)
     if "adams" in (ensemble := stored.get("ensemble") or {}):
         ensemble["adam"] = {str(index): _torch_adam(each)["0"] for index, each in enumerate(ensemble.pop("adams"))}
 
 
-def _torch_adam(adam: Tree) -> Tree:
+def _torch_adam(adam: Tree, flat: bool = False) -> Tree:
+    """`flat` is for an actor, which the first release kept as a stack of one."""
     if "square" not in adam:
         return adam
-    step = np.asarray(adam["steps"], np.float32).reshape(())
-    return {"0": {"step": step, "exp_avg": adam["mean"], "exp_avg_sq": adam["square"]}}
+    mean, square = (adam[name].ravel() if flat else adam[name] for name in ("mean", "square"))
+    return {"0": {"step": np.asarray(adam["steps"], np.float32).reshape(()), "exp_avg": mean, "exp_avg_sq": square}}

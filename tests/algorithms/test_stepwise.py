@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from raywm import stored
-from raywm.algorithms.registry import parse_experiment
-from raywm.errors import InputError, RunError
+from raywm.errors import RunError
 from raywm.models.standardiser import Standardiser
 from tests.control import build, single_threaded, step, tiny  # noqa: F401
 

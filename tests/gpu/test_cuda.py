@@ -16,6 +16,7 @@ from tests.distributed.actors.test_model_server import actions_taken
 from tests.helpers import TESTS, held_out
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+FALLING = {"env_steps": [[46, 1e-3], [92, 1e-5]]}
 LEARNERS = {
     "mppve": ("mppve", {}),
     "mppve with a rule": ("mppve", {"env": "Hopper-v5"}),
@@ -23,7 +24,7 @@ LEARNERS = {
     "interleaved cem-rl": ("cem-rl", {"update_style": "td3_like"}),
     "sac": ("sac", {}),
     "td3": ("td3", {}),
-    "sac on a schedule": ("sac", dict.fromkeys(("actor_lr", "critic_lr"), {"env_steps": [[46, 1e-3], [92, 1e-5]]})),
+    "sac on a schedule": ("sac", {"actor_lr": FALLING, "critic_lr": FALLING}),
     "categorical sac": ("sac", {"critic": {"kind": "categorical"}}),
 }
 

@@ -5,9 +5,9 @@ import torch
 from benchmarks.mppve_speed import descend, modules
 from raywm.algorithms.off_policy.settings import ActorSettings
 from raywm.models.actors import tanh_gaussian
-from raywm.models.optimiser import adam, minimise
 from raywm.models.layout import initial
 from raywm.models.mlp import MLP
+from raywm.models.optimiser import adam, minimise
 from tests.control import single_threaded  # noqa: F401
 
 WIDTHS = (5, 24, 24, 3)

@@ -1,0 +1,60 @@
+"""Keys and checkpoints of SAC, TD3, CEM-RL and MPPVE as earlier releases had them."""
+
+import copy
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import raywm
+from raywm.algorithms.mppve.settings import RolloutSettings
+from raywm.algorithms.registry import parse_experiment
+from raywm.schedules import Clock, rate_at
+from raywm.upgrade import learners
+from tests.helpers import TESTS, column
+
+
+def upgraded(**written):
+    values = {"env": "Pendulum-v1", "stop": {"iterations": 1}, **written}
+    learners.settings(values)
+    again = copy.deepcopy(values)
+    learners.settings(again)
+    assert again == values
+    return values
+
+
+def test_a_cool_down_becomes_a_fall_to_a_fiftieth():
+    rate = parse_experiment(upgraded(algorithm="sac", actor_lr=1.0, cool_down=[100, 200])).actor_lr
+    rates = [rate_at(rate, Clock(env_steps=steps)) for steps in (0, 100, 150, 200, 900)]
+    assert rates == pytest.approx([1, 1, 0.51, 0.02, 0.02])
+
+
+@given(st.integers(1, 30), st.integers(0, 30), st.integers(0, 10**5), st.integers(1, 10**5), st.integers(0, 40))
+def test_rollouts_keep_their_lengths(shortest, growth, first, duration, fortieths):
+    rollouts = {"length": [shortest, shortest + growth], "over": [first, first + duration]}
+    values = upgraded(algorithm="mppve", random_steps=70, rollouts=rollouts)
+    elapsed = duration * fortieths // 40
+    length = RolloutSettings.parse(values["rollouts"]).length_at(Clock(env_steps=70 + first + elapsed))
+    assert length == shortest + growth * elapsed // duration
+
+
+def test_the_second_forms_keep_their_own_defaults():
+    td3 = parse_experiment(upgraded(algorithm="cem-rl", plain_td3=True, action_noise=0.1, search={"population": 4}))
+    assert (td3.algorithm, td3.policy.hidden, td3.batch_size, td3.random_steps) == ("td3", (400, 300), 100, 10_000)
+    sac = parse_experiment(upgraded(algorithm="mppve", model_free=True, plan_length=1, rollouts={"length": [1, 4]}))
+    assert (sac.algorithm, sac.critic_updates, sac.policy_delay, sac.iteration_steps) == ("sac", 20, 20, 250)
+
+
+def test_the_keys_of_a_users_own_algorithm_are_left_alone():
+    assert upgraded(algorithm="climb.py:Climb", cool_down=[1, 2])["cool_down"] == [1, 2]
+
+
+@pytest.mark.parametrize(("sample", "steps"), [("plain-td3", 20), ("model-free", 15)])
+def test_a_run_of_a_second_form_goes_on_from_its_actor(sample, steps, tmp_path):
+    run = raywm.open_run(shutil.copytree(TESTS / "samples" / "412c2d0" / sample, tmp_path / "run"))
+    before = run.policy("last").parameters
+    raywm.resume(run, {"stop.iterations": 4})
+    assert column(run, "env_steps").tolist() == [steps, 2 * steps, 3 * steps, 4 * steps]
+    assert 0 < np.abs(run.policy("last").parameters - before).max() < 0.02
