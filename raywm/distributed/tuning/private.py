@@ -97,7 +97,7 @@ class PrivateRay:
                 _node_ip_address=host,
                 _temp_dir=str(self._folder),
                 _memory=resources.pop("memory", None),
-                _system_config=_CONFIG,
+                _system_config=_CONFIG | {"worker_maximum_startup_concurrency": max(processes, machine.cores())},
                 **resources,
             )
 

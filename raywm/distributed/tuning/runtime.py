@@ -24,7 +24,6 @@ _TUNE = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
-_TRAINABLE = "raywm.distributed.tuning.trainable"
 _dashboards: list[str | None] = []  # Of the Ray that `connected` joined, for calls nested inside it.
 _token_files: list[Path] = []
 
@@ -134,26 +133,16 @@ def _joined(address: str, log: Path) -> Iterator[str | None]:
 
 @contextlib.contextmanager
 def _started(dashboard: bool, log: Path, host: str, workers: int) -> Iterator[str | None]:
-    import ray
-
     with contextlib.closing(PrivateRay(log)) as private, contextlib.ExitStack() as stack:
         with _starting(log):
             private.start(host, dashboard, processes=workers + 1 if workers else 0, quiet=True)
-            # Ray gives the next actor the process that worked last, so Tune's trainable gets this one.
-            warming = [ray.remote(_import).options(num_cpus=0).remote(_TRAINABLE)] if workers else []
         # Tune would pass some variables to its actors, which then could not use the waiting processes. Here they
         # inherit them all.
         actor_classes = import_module("ray.tune.execution.class_cache")
         stack.enter_context(replaced(actor_classes, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()))
         _token_files.append(private.token_file)
         stack.callback(_token_files.clear)
-        url = private.dashboard_address()
-        ray.wait(warming, timeout=30)
-        yield url
-
-
-def _import(module: str) -> None:
-    import_module(module)
+        yield private.dashboard_address()
 
 
 @contextlib.contextmanager
