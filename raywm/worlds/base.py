@@ -13,7 +13,15 @@ Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # observations, re
 class World(Protocol):
     """A batch of episodes. Actions are in [-1, 1], and every array has one row for each live episode.
 
-    A world may also have `info(rows)`, which gives the `info` dict of the latest reset or step for each of those rows.
+    A world may have more members:
+
+    - `info(rows)` gives the `info` dict of the latest reset or step for each of those rows.
+    - `restart(rows, seeds, tasks)` starts new episodes in those rows, and gives their observations. Without it, each
+      live episode of a stream has a world of its own.
+    - `playing` is False for the rows that are restarted but have yet to begin. Their steps give no reward and no
+      ending, and the step after which a row plays again gives its first observation.
+    - `save()` gives a tree of arrays, from which `load(tree)` goes on after a `reset` with the live episodes' seeds.
+      Without them, a stream that has lost its world replays the actions.
     """
 
     steps: int  # taken since the reset, over all rows

@@ -55,6 +55,23 @@ def instances(env: EnvSettings, tasks: TaskSettings | None = None, render: bool 
     return _open[thread]
 
 
+# What outlives a job on environments of its own, by name: a label, and a thing to close.
+kept: dict[str, tuple[Any, Any]] = {}
+
+
+def release(name: str) -> None:
+    if name in kept:
+        kept.pop(name)[1].close()
+
+
+def close_shared() -> None:
+    """Close the instances that this thread's jobs share."""
+    if threading.get_ident() in _open:
+        _open.pop(threading.get_ident()).close()
+
+
 def close_all() -> None:
+    for name in list(kept):
+        release(name)
     while _open:
         _open.popitem()[1].close()

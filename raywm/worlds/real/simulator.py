@@ -1,6 +1,6 @@
 """The Simulator seam: a way to run a real environment as a batch of episodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import gymnasium as gym
@@ -22,6 +22,8 @@ class EnvRequest:
     tasks: TaskSettings | None
     frames: FrameSettings | None  # If this is set, observations are prepared frames in place of vectors.
     max_steps: int | None
+    # For a world that outlives its job: the instances to use in place of those that the process's jobs share.
+    lasting: Instances | None = field(default=None, kw_only=True, compare=False)
 
     @property
     def renders(self) -> bool:
@@ -29,7 +31,7 @@ class EnvRequest:
 
     @property
     def instances(self) -> Instances:
-        return instances(self.env, self.tasks, self.renders)
+        return self.lasting or instances(self.env, self.tasks, self.renders)
 
     @property
     def plain_env(self) -> gym.Env:

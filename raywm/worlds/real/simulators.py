@@ -41,6 +41,11 @@ def _wrapping(request: EnvRequest) -> str | None:
     return _alteration(request, [])
 
 
+def _guarded(world: World, request: EnvRequest) -> World:
+    """A lasting world minds the generators itself, as it must keep them from step to step."""
+    return world if request.lasting else GuardedWorld(world, request.plain_env)
+
+
 @dataclass(frozen=True)
 class Gymnasium:
     width: int = 64
@@ -73,6 +78,7 @@ class BatchedMujoco:
 
     def open(self, request: EnvRequest) -> World:
         from raywm.worlds.real.mujoco.locomotion import Locomotion
+        from raywm.worlds.real.mujoco.restarting import RestartingWorld, can_restart_rows
         from raywm.worlds.real.mujoco.world import MujocoWorld
 
         env = request.plain_env
@@ -80,23 +86,28 @@ class BatchedMujoco:
         family = env if isinstance(env, Tasks) else None
         assert request.max_steps
         if request.env.id not in RULES:
-            world = MujocoWorld(entry.mujoco_task(env), family, request.max_steps, cache, self._integrator)
-            return GuardedWorld(world, env)
-        if Locomotion not in cache:
-            cache[Locomotion] = Locomotion(env.unwrapped, RULES[request.env.id])
-        return MujocoWorld(cache[Locomotion], family, request.max_steps, cache, self._integrator)
+            task = entry.mujoco_task(env)
+        elif Locomotion in cache:
+            task = cache[Locomotion]
+        else:
+            task = cache[Locomotion] = Locomotion(env.unwrapped, RULES[request.env.id])
+        kind = RestartingWorld if request.lasting and can_restart_rows(task) else MujocoWorld
+        world = kind(task, family, request.max_steps, cache, self._integrator)
+        return world if request.env.id in RULES else _guarded(world, request)
 
 
 @dataclass
 class Vector:
     width: int = 1  # It is known once `obstacle` has seen the environment.
     exact: bool = True
+    is_sized: bool = False  # Whether the user chose that width.
 
     def obstacle(self, request: EnvRequest) -> str | None:
         env = request.plain_env.unwrapped
         if not isinstance(env, OneOfMany):
             return UNKNOWN_ENV
         self.width = env.width
+        self.is_sized = env.has_one_size or "num_envs" in request.env.kwargs
         if request.tasks:
             return "it has tasks"
         if request.frames:
@@ -106,7 +117,7 @@ class Vector:
     def open(self, request: EnvRequest) -> World:
         env = request.plain_env
         assert isinstance(env.unwrapped, OneOfMany)
-        return GuardedWorld(VectorWorld(env.unwrapped, request.max_steps), env)
+        return _guarded(VectorWorld(env.unwrapped, request.max_steps), request)
 
 
 class EnvPool:
@@ -171,20 +182,20 @@ ON_REQUEST_ONLY = ("numpy",)
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenSimulator:
     name: str  # With this as `env.simulator`, the same simulator is chosen again.
     simulator: Simulator
     note: str  # Tells the user which path is used, and why not a faster one.
 
 
-def choose_simulator(request: EnvRequest) -> Choice:
+def choose_simulator(request: EnvRequest) -> ChosenSimulator:
     wanted = request.env.simulator
     if wanted not in ("auto", "gymnasium"):
         simulator = _named(wanted)
         obstacle = simulator.obstacle(request)
         if obstacle:
             raise InputError(f"{wanted} cannot run {request.env.id}, because {obstacle}. Use auto.", KEY)
-        return Choice(wanted, simulator, f"tuned path ({wanted})")
+        return ChosenSimulator(wanted, simulator, f"tuned path ({wanted})")
     passed_over = ""
     for name, kind in SIMULATORS.items():
         if name in ON_REQUEST_ONLY:
@@ -196,11 +207,11 @@ def choose_simulator(request: EnvRequest) -> Choice:
         if wanted == "gymnasium":
             obstacle = "env.simulator is gymnasium"
         if not obstacle:
-            return Choice(name, simulator, f"tuned path ({name})")
+            return ChosenSimulator(name, simulator, f"tuned path ({name})")
         passed_over = f", not {name} because {obstacle}"
     if _runs_in_lockstep(request):
-        return Choice("gymnasium", Gymnasium(), f"general path (lockstep){passed_over}")
-    return Choice("gymnasium", Gymnasium(width=1), f"general path (one instance a process){passed_over}")
+        return ChosenSimulator("gymnasium", Gymnasium(), f"general path (lockstep){passed_over}")
+    return ChosenSimulator("gymnasium", Gymnasium(width=1), f"general path (one instance a process){passed_over}")
 
 
 def _named(name: str) -> Simulator:
@@ -210,6 +221,15 @@ def _named(name: str) -> Simulator:
         hint = nearest(name, ["auto", "gymnasium", *SIMULATORS])
         raise InputError(f"unknown simulator {name!r}. {hint} For your own, write file.py:Name.", KEY)
     return SIMULATORS[name]()
+
+
+def allows_several_worlds(request: EnvRequest, simulator: Simulator) -> bool:
+    """Whether a process is known to be able to hold several of the simulator's worlds, each with its own instances."""
+    if isinstance(simulator, BatchedMujoco):
+        return True
+    if isinstance(simulator, Gymnasium | Doom):
+        return simulator.width > 1
+    return _runs_in_lockstep(request)
 
 
 def _runs_in_lockstep(request: EnvRequest) -> bool:

@@ -17,6 +17,9 @@ from raywm.worlds.base import Step
 
 KEY = "env.id"
 MAX_WIDTH = 4096
+# Rows share a generator, so a lost stream is replayed from the last reset of them all. To keep that short, rows stop
+# restarting after this many times the longest episode, and then start again together.
+EPISODES_BETWEEN_RESETS = 20
 
 
 def build(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
@@ -46,7 +49,7 @@ def _takes_num_envs(factory: Callable[..., Any]) -> bool:
 
 
 class Rows:
-    """A VectorEnv with its autoreset mode hidden: each row plays one episode, and then idles until the next reset."""
+    """A VectorEnv under any autoreset mode, with what it gives checked."""
 
     def __init__(self, env: VectorEnv) -> None:
         _require_usable(env)
@@ -57,12 +60,13 @@ class Rows:
         self._of_plain_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         try:
-            self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+            self.mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
         except ValueError:
             raise InputError(f"{declared!r} is not a gymnasium.vector.AutoresetMode.", KEY) from None
-        self._resets_rows = self._mode == AutoresetMode.DISABLED and (self._of_plain_envs or self._obeys_reset_mask())
-        self._done = np.zeros(self.count, bool)
-        self._info: Mapping[str, Any] = {}
+        self._resets_rows = self.mode == AutoresetMode.DISABLED and (self._of_plain_envs or self._obeys_reset_mask())
+        self.done = np.zeros(self.count, bool)  # By the latest step.
+        self._info: Any = {}  # As Gymnasium gives it, or a dict for each row.
+        self._began_anew = np.zeros(self.count, bool)  # The rows whose `info` is that of a new episode.
 
     def reset(self, seeds: list[int] | None) -> Any:
         """Rows beyond the seeds are padding. Most VectorEnvs have one generator, which takes the first seed."""
@@ -73,12 +77,13 @@ class Rows:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("a VectorEnv's reset() must return (observations, infos), with infos as one dict.", KEY)
         observations, self._info = result
-        self._done = np.zeros(self.count, bool)
+        self._began_anew[:] = False
+        self.done = np.zeros(self.count, bool)
         return observations
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        if self._resets_rows and self._done.any():
-            self.env.reset(options={"reset_mask": self._done})
+        if self._resets_rows and self.done.any():
+            self.env.reset(options={"reset_mask": self.done})
         result = self.env.step(actions)
         if len(result) != 5:
             raise InputError("step() must return (observations, rewards, terminations, truncations, infos).", KEY)
@@ -86,18 +91,41 @@ class Rows:
         rewards = self._column("rewards", rewards, np.float64)
         terminated = self._column("terminations", terminated, np.bool_)
         truncated = self._column("truncations", truncated, np.bool_)
-        self._done = terminated | truncated
+        self.done = terminated | truncated
+        self._began_anew[:] = False
         return observations, rewards, terminated, truncated
+
+    @property
+    def can_reset_rows(self) -> bool:
+        return self._resets_rows or isinstance(self.env, SyncVectorEnv | AsyncVectorEnv)
+
+    def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> Any:
+        mask = np.zeros(self.count, bool)
+        mask[rows] = True
+        seed = None
+        if self._of_plain_envs:
+            by_row = dict(zip(rows.tolist(), seeds.tolist(), strict=True))
+            seed = [by_row.get(row) for row in range(self.count)]
+        earlier = [self.info(row) for row in range(self.count)]
+        observations, self._info = self.env.reset(seed=seed, options={"reset_mask": mask})  # type: ignore[arg-type]
+        self.done = self.done & ~mask
+        self._info = [self._info_of(self._info, row) if mask[row] else earlier[row] for row in range(self.count)]
+        return observations
+
+    def accept_autoreset(self, rows: np.ndarray) -> None:
+        """From now on these rows' `info` is that of the episodes which the latest step began."""
+        self._began_anew[rows] = True
 
     def final_observations(self) -> dict[int, Any]:
         """By row, the last observations that the latest step replaced with those of new episodes."""
-        if self._mode != AutoresetMode.SAME_STEP or "final_obs" not in self._info:
+        if self.mode != AutoresetMode.SAME_STEP or "final_obs" not in self._info:
             return {}
-        return {row: _row_of(self._info["final_obs"], row) for row in np.flatnonzero(self._done).tolist()}
+        return {row: _row_of(self._info["final_obs"], row) for row in np.flatnonzero(self.done).tolist()}
 
     def info(self, row: int) -> dict[str, Any]:
-        replaced = self._mode == AutoresetMode.SAME_STEP and self._done[row] and "final_info" in self._info
-        info = self._info["final_info"] if replaced else self._info
+        info = self._info
+        if self.mode == AutoresetMode.SAME_STEP and self.done[row] and not self._began_anew[row]:
+            info = info.get("final_info", info) if isinstance(info, Mapping) else info
         return self._info_of(info, row) if isinstance(info, Mapping) else dict(info[row])
 
     def _info_of(self, info: Mapping[str, Any], row: int) -> dict[str, Any]:
@@ -174,6 +202,7 @@ class OneOfMany(gym.Env):
         self._make = make  # None if the VectorEnv comes in one size only.
         self._copies: dict[int, Rows] = {}
         self.width = width
+        self.has_one_size = make is None
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         self.metadata = {key: value for key, value in env.metadata.items() if key != "autoreset_mode"}
@@ -218,38 +247,74 @@ def _copied(observation: Any) -> Any:
 
 
 class VectorWorld:
+    """A row whose episode has ended is stepped with the others, unheeded, until it is restarted and can begin."""
+
     def __init__(self, env: OneOfMany, max_steps: int | None) -> None:
         self._env = env
-        self._max_steps = max_steps
+        self._max_steps = max_steps or np.inf
         self._actions = spaces.Actions(env.action_space)
         self.steps = 0
 
     def reset(self, seeds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        self._rows = self._env.rows(len(seeds))
-        self._live = np.arange(len(seeds))
+        count = len(seeds)
+        self._rows = self._env.rows(count)
+        self._live = np.arange(count)
+        self.playing = np.ones(count, bool)
+        self._ages = np.zeros(count, np.int64)
+        self._begin_next_step = np.zeros(count, bool)
         self._time = 0
+        self._longest = 0
+        self._is_winding_down = False
         self.steps = 0
         self._rows.generators.seed(int(seeds[0]))
-        return self._rows.flatten(self._rows.reset(seeds.tolist()))[self._live]
+        self._shown = self._rows.flatten(self._rows.reset(seeds.tolist()))
+        return self._shown[self._live]
 
     def step(self, actions: np.ndarray) -> Step:
         rows = self._rows
         live = self._live
+        playing = self.playing
         padded = np.zeros((rows.count, actions.shape[1]), actions.dtype)
         padded[live] = actions
         observations, rewards, terminated, truncated = rows.step(self._legal(padded))
-        flat = rows.flatten(observations)
+        self._shown = rows.flatten(observations)
+        flat = self._shown.copy()
         for row, observation in rows.final_observations().items():
             flat[row] = spaces.flatten(self._env.observation_space, observation)
-        self.steps += len(live)
+        self.steps += int(np.count_nonzero(playing))
         self._time += 1
-        return flat[live], rewards[live], terminated[live], truncated[live] | (self._time == self._max_steps)
+        self._ages += playing
+        self.playing = playing | self._begin_next_step
+        self._begin_next_step[:] = False
+        truncated = truncated[live] | (self._ages >= self._max_steps)
+        return flat[live], np.where(playing, rewards[live], 0), terminated[live] & playing, truncated & playing
+
+    def restart(self, rows: np.ndarray, seeds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        vector = self._rows
+        self._longest = max(self._longest, int(self._ages.max()))
+        self._ages[rows] = 0
+        resets_itself = vector.mode != AutoresetMode.DISABLED and vector.done[rows].all()
+        self._is_winding_down |= not (resets_itself or vector.can_reset_rows)
+        self._is_winding_down |= self._time >= EPISODES_BETWEEN_RESETS * self._longest
+        if self._is_winding_down:
+            self.playing[rows] = False
+        elif vector.can_reset_rows:
+            return vector.flatten(vector.reset_rows(rows, seeds))[rows]
+        elif vector.mode == AutoresetMode.SAME_STEP:
+            vector.accept_autoreset(rows)
+        else:
+            self.playing[rows] = False
+            self._begin_next_step[rows] = True
+        return self._shown[rows]
 
     def info(self, rows: np.ndarray) -> list[Mapping[str, Any]]:
         return [self._rows.info(row) for row in self._live[rows]]
 
     def keep(self, live: np.ndarray) -> None:
         self._live = self._live[live]
+        self.playing = self.playing[live]
+        self._ages = self._ages[live]
+        self._begin_next_step = self._begin_next_step[live]
 
     def _legal(self, actions: np.ndarray) -> Any:
         space = self._env.action_space

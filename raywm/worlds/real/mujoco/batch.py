@@ -8,6 +8,8 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from raywm.errors import InputError
+from raywm.stored import Tree
 from raywm.worlds.real.mujoco.sim import STATE_FIELDS, Derived, Sim, read_only
 
 _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
@@ -36,6 +38,8 @@ class BatchSim(Sim):
         self._scratch = mujoco.MjData(model)
         self._outputs: dict[str, np.ndarray] = {}  # The derived fields that the batch copies out after each call.
         self._unfilled: set[str] = set()  # Those of them that were first asked for after the latest call.
+        self._part: np.ndarray | None = None
+        self._bound_before: set[str] = set()
         self._columns: dict[str, slice] = {}
         first = 0
         for name, part in STATE_FIELDS.items():
@@ -45,8 +49,66 @@ class BatchSim(Sim):
 
     def begin(self, generators: Sequence[np.random.Generator], tasks: Sequence[Any]) -> None:
         super().begin(generators, tasks)
-        self.batch.reset(stage=_NO_STAGE)
-        self._select(None, self.batch.state)
+        ids = self._part
+        self.batch.reset(ids, stage=_NO_STAGE)
+        self._select(ids, self.batch.state if ids is None else self.batch.state[ids])
+
+    @property
+    def simulations(self) -> np.ndarray | slice:
+        """Where in the batch the episodes that `begin` starts are."""
+        return slice(None) if self._part is None else self._part
+
+    def set_model_fields(self, fields: Sequence[dict[str, np.ndarray]]) -> None:
+        """Give each episode that `begin` will start its own values of some of the model's fields."""
+        for name in fields[0]:
+            self.batch.expand(name)[self.simulations] = [each[name] for each in fields]
+        if fields[0]:
+            self.batch.set_const(self._part)
+
+    def part(self, rows: np.ndarray) -> "BatchSim":
+        """Some rows of the same batch, in which to begin new episodes while the others wait."""
+        part = object.__new__(BatchSim)
+        vars(part).update(vars(self), _part=rows.astype(np.int32), _unfilled=set(self._unfilled))
+        part._bound_before = set(self._outputs)
+        return part
+
+    def take_back(self, part: "BatchSim") -> None:
+        """Go on with the episodes that were begun in a part."""
+        rows = part._part
+        assert rows is not None
+        self.batch.state[rows] = part._state
+        self.ages[rows] = 0
+        self._touches = None
+        # A field that the part was first to ask for is not yet filled in the other rows.
+        self._unfilled.update(self._outputs.keys() - part._bound_before)
+        for index, row in enumerate(rows.tolist()):
+            self.generators[row] = part.generators[index]
+            self.tasks[row] = part.tasks[index]
+        memory = vars(self.memory)
+        for name, values in memory.items():
+            if values is None:
+                continue
+            if not hasattr(part.memory, name):
+                raise InputError(f"sim.memory.{name} appears during an episode. Set it in start too.", "env.id")
+            memory[name] = np.array(values)  # It may be read-only, or a view of another.
+            memory[name][rows] = getattr(part.memory, name)
+
+    def save(self) -> Tree:
+        return {
+            "state": self.batch.state.copy(),
+            "ages": self.ages.copy(),
+            "generators": [generator.bit_generator.state for generator in self.generators],
+            "memory": {name: values.copy() for name, values in vars(self.memory).items() if values is not None},
+        }
+
+    def load(self, saved: Tree) -> None:
+        self.batch.state[:] = saved["state"]
+        self.forward()
+        self.batch.state[:] = saved["state"]
+        self.ages = saved["ages"].copy()
+        for generator, state in zip(self.generators, saved["generators"], strict=True):
+            generator.bit_generator.state = state
+        vars(self.memory).update({name: values.copy() for name, values in saved["memory"].items()})
 
     def keep(self, live: np.ndarray) -> None:
         """Drop the episodes that are False in `live`."""
@@ -54,6 +116,7 @@ class BatchSim(Sim):
         self._select(rows.astype(np.int32) if self._ids is None else self._ids[rows], self._state[rows])
         self.generators = [self.generators[row] for row in rows]
         self.tasks = [self.tasks[row] for row in rows]
+        self.ages = self.ages[rows]
         self._touches = None
         memory = vars(self.memory)
         for name, values in memory.items():

@@ -168,9 +168,9 @@ class Legged(MujocoTask):
     def control(self, sim: Sim, actions: np.ndarray) -> None:
         actions = np.minimum(np.maximum(actions, -1), 1)
         if self.settings.action_delay:
-            slot = sim.steps % self.settings.action_delay
-            due = sim.memory.waiting[:, slot].copy()
-            sim.memory.waiting[:, slot] = actions
+            slots = np.arange(len(sim)), sim.ages % self.settings.action_delay
+            due = sim.memory.waiting[slots]
+            sim.memory.waiting[slots] = actions
             actions = due
         np.add(self.actions.centre, self.actions.reach * actions, out=sim.ctrl)
         if self.settings.push:
@@ -178,7 +178,7 @@ class Legged(MujocoTask):
 
     def _push(self, sim: Sim) -> None:
         first = self.anatomy.qvel_start
-        for row in np.flatnonzero(sim.memory.first_push == sim.steps % self._steps_between_pushes):
+        for row in np.flatnonzero(sim.memory.first_push == sim.ages % self._steps_between_pushes):
             angle = sim.generators[row].uniform(0, 2 * np.pi)
             sim.qvel[row, first : first + 2] += self.settings.push * np.array([np.cos(angle), np.sin(angle)])
 
@@ -204,14 +204,16 @@ class Legged(MujocoTask):
         observations = sim.memory.measured * self._scale
         if self.settings.sensor_noise:
             observations += self.settings.sensor_noise * sim.normal(len(self._scale))
-        phase = 2 * math.pi * self.frequency * self.dt * sim.steps
-        observations[:, -2:] = WEIGHTS["clock"] * math.sin(phase), WEIGHTS["clock"] * math.cos(phase)
+        phases = (2 * math.pi * self.frequency * self.dt * sim.ages).tolist()
+        # NumPy's sine may give other bits in a longer array.
+        observations[:, -2:] = [(math.sin(phase), math.cos(phase)) for phase in phases]
+        observations[:, -2:] *= WEIGHTS["clock"]
         return observations
 
     def info(self, sim: Sim) -> dict[str, np.ndarray]:
         position = slice(self.anatomy.qpos_start, self.anatomy.qpos_start + 2)
         moved = sim.qpos[:, position] - self.anatomy.pose[position]
-        speed = moved[:, 0] / (max(sim.steps, 1) * self.dt)
+        speed = moved[:, 0] / (np.maximum(sim.ages, 1) * self.dt)
         target = sim.memory.target
         fell = self.ended(sim) | self.blew_up(sim)
         kept_pace = np.abs(speed - target) <= SPEED_TOLERANCE * np.abs(target)
@@ -224,9 +226,9 @@ class Legged(MujocoTask):
             "drift": np.abs(moved[:, 1]),
         }
 
-    def _room_to_stand(self, sim: Sim) -> float:
+    def _room_to_stand(self, sim: Sim) -> np.ndarray:
         """One leg's length, and as far again as the pushes so far would carry it in one time scale each."""
-        pushes = math.ceil(sim.steps / self._steps_between_pushes)
+        pushes = np.ceil(sim.ages / self._steps_between_pushes)
         return self.anatomy.size + pushes * self.settings.push * self.anatomy.time_scale
 
 

@@ -39,12 +39,14 @@ class Locomotion(MujocoTask):
             sim.qvel[:] = self._env.init_qvel + noise * sim.normal(model.nv)
         else:
             sim.qvel[:] = self._env.init_qvel + sim.uniform(-noise, noise, model.nv)
-        sim.memory.position = None
+        sim.memory.position = np.zeros((len(sim), 2))
+        sim.memory.control_cost = np.zeros(len(sim))
         sim.memory.direction = _goal(sim, "direction")
         sim.memory.target = _goal(sim, "velocity")
         if self._rules.position == "centre_of_mass":
-            varied = sim.batch.expanded("body_mass") if isinstance(sim, BatchSim) else None
-            sim.memory.mass = np.tile(model.body_mass, (len(sim), 1)) if varied is None else varied.copy()
+            sim.memory.mass = np.tile(model.body_mass, (len(sim), 1))
+            if isinstance(sim, BatchSim) and (varied := sim.batch.expanded("body_mass")) is not None:
+                sim.memory.mass[:] = varied[sim.simulations]
 
     def measure(self, sim: Sim) -> None:
         memory = sim.memory
@@ -125,7 +127,7 @@ class Locomotion(MujocoTask):
     def _contact_forces(self, sim: Sim) -> np.ndarray:
         """Gymnasium computes them after a step, and leaves them zero at the start. A batch never computes them."""
         forces = np.zeros((len(sim), self.model.nbody, 6))
-        if not sim.steps:
+        if not sim.ages.any():
             return forces
         for row, data in enumerate(sim.each_data()):
             mujoco.mj_rnePostConstraint(self.model, data)

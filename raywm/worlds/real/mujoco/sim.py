@@ -47,14 +47,23 @@ class Sim(ABC):
         self.model = model
         self._derived = derived
         self._indices: dict[tuple[str, str], int] = {}
+        self.gave_steps = False
 
     def begin(self, generators: Sequence[np.random.Generator], tasks: Sequence[Any]) -> None:
         """Start one episode for each generator, in the model's default state."""
         self.generators = list(generators)
         self.tasks = list(tasks)  # Each episode's member of the family of tasks, or None.
         self.memory = SimpleNamespace()  # The task's own arrays. The rows of finished episodes are dropped from them.
-        self.steps = 0
+        self.ages = np.zeros(len(generators), np.int64)  # The steps that each episode has taken.
         self._touches: list[np.ndarray] | None = None
+
+    @property
+    def steps(self) -> int:
+        """The steps so far, as one number. A task that reads it is given only episodes of one age."""
+        self.gave_steps = True
+        if self.ages.min() != self.ages.max():
+            raise InputError("sim.steps is one number, but these episodes differ in age. Use sim.ages.", "env.id")
+        return int(self.ages[0])
 
     def __len__(self) -> int:
         return len(self.generators)
@@ -147,7 +156,7 @@ class Sim(ABC):
 
     def advance(self, physics_steps: int) -> None:
         self._advance(physics_steps)
-        vars(self).update(steps=self.steps + 1, _touches=None)
+        vars(self).update(ages=self.ages + 1, _touches=None)
 
     @abstractmethod
     def forward(self) -> None:

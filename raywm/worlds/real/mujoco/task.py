@@ -123,7 +123,7 @@ class MujocoTask(gym.Env):
 
     def blew_up(self, sim: Sim) -> np.ndarray:  # [B]
         """When a simulation becomes unstable, MuJoCo silently resets it, and its clock with it."""
-        return sim.time < (sim.steps * self.frame_skip - 0.5) * self.model.opt.timestep
+        return sim.time < (sim.ages * self.frame_skip - 0.5) * self.model.opt.timestep
 
     def episode_infos(self, sim: Sim, rows: Sequence[int]) -> list[dict[str, Any]]:
         columns = self.info(sim)
@@ -193,7 +193,7 @@ class MujocoTask(gym.Env):
         if self._sim is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         observations, rewards, terminated = self.step_episodes(self._sim, np.array(action)[None])
-        truncated = self._sim.steps >= self.max_steps
+        truncated = bool(self._sim.ages[0] >= self.max_steps)
         return observations[0], float(rewards[0]), bool(terminated[0]), truncated, self.episode_infos(self._sim, [0])[0]
 
     def render(self) -> Any:

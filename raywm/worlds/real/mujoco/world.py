@@ -35,40 +35,35 @@ class MujocoWorld:
         if key not in self._cache:
             self._cache[key] = BatchSim(self._task.model, count, self._task.derived, self._integrator)
         self._sim: BatchSim = self._cache[key]
-        self._all_false = np.zeros(count, bool)
-        self._oracle: np.ndarray | None = None
         self.steps = 0
-        drawn = self._draw_tasks(self._family, tasks) if self._family else [None] * count
-        generators = [np.random.default_rng(seed) for seed in seeds.tolist()]
-        return self._with_oracle(self._task.begin_episodes(self._sim, generators, drawn))
+        observations, self._oracle = self._begin(self._sim, seeds, tasks)
+        return observations
 
     def step(self, actions: np.ndarray) -> Step:
         observations, rewards, terminated = self._task.step_episodes(self._sim, self._actions.box(actions))
         self.steps += len(actions)
-        truncated = ~self._all_false if self._sim.steps >= self._max_steps else self._all_false
-        return self._with_oracle(observations), rewards, terminated, truncated
+        return _with_oracle(observations, self._oracle), rewards, terminated, self._sim.ages >= self._max_steps
 
     def info(self, rows: np.ndarray) -> list[Mapping[str, Any]]:
-        return list(self._task.episode_infos(self._sim, rows.tolist())) if self._sim.steps else [{} for _ in rows]
+        if not self._sim.ages[rows].any():
+            return [{} for _ in rows]
+        return list(self._task.episode_infos(self._sim, rows.tolist()))
 
     def keep(self, live: np.ndarray) -> None:
         self._sim.keep(live)
-        self._all_false = self._all_false[live]
         if self._oracle is not None:
             self._oracle = self._oracle[live]
 
-    def _draw_tasks(self, family: Tasks, seeds: np.ndarray) -> list[Any]:
-        """Each episode's task, with the model's fields set to it."""
-        tasks = [family.task(seed) for seed in seeds]
-        if family.oracle:
-            self._oracle = np.array([task_vector(task) for task in tasks])
-        if family.ranges:
-            fields = [family.ranges.arrays(task) for task in tasks]
-            for name in fields[0]:
-                self._sim.batch.expand(name)[:] = [each[name] for each in fields]
-            if fields[0]:
-                self._sim.batch.set_const()
-        return tasks
+    def _begin(self, sim: BatchSim, seeds: np.ndarray, task_seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The first observations, and the tasks as the oracle shows them."""
+        family = self._family
+        tasks = [family.task(seed) if family else None for seed in task_seeds]
+        if family and family.ranges:
+            sim.set_model_fields([family.ranges.arrays(task) for task in tasks])
+        oracle = np.array([task_vector(task) for task in tasks]) if family and family.oracle else None
+        generators = [np.random.default_rng(seed) for seed in seeds.tolist()]
+        return _with_oracle(self._task.begin_episodes(sim, generators, tasks), oracle), oracle
 
-    def _with_oracle(self, observations: np.ndarray) -> np.ndarray:
-        return observations if self._oracle is None else np.concatenate([observations, self._oracle], 1)
+
+def _with_oracle(observations: np.ndarray, oracle: np.ndarray | None) -> np.ndarray:
+    return observations if oracle is None else np.concatenate([observations, oracle], 1)
