@@ -48,7 +48,6 @@ bench: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.against_revision
 	tests/loopback $(BIN)/python -m benchmarks.cem_rl_speed --episode 25 --workers 2
 	$(BIN)/python -m benchmarks.mppve_speed
-	$(BIN)/python -m benchmarks.compiled_critics
 	$(BIN)/python -m benchmarks.learner_speed
 	tests/loopback $(BIN)/python -m benchmarks.driver_cost
 	$(BIN)/python -m benchmarks.report_speed

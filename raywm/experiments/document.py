@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from raywm import upgrade
 from raywm.errors import InputError
 from raywm.experiments.yaml_text import Reader, decode, tidy_key
 
@@ -73,13 +72,11 @@ def read_document(path: Path) -> Document:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 10} KiB, the limit for an experiment file.")
-    text = decode(data)
-    reader = Reader(text, str(path))
+    reader = Reader(decode(data), str(path))
     values = reader.read()
     if not isinstance(values, dict):
         raise InputError(f"{path}:1: an experiment is a set of `key: value` lines, with algorithm, env and stop.")
     values.pop("$schema", None)
-    upgrade.launched_file(values, text)
     return Document(values, {"": f"{path}:1", **reader.origins})
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from raywm import machine
+from raywm import machine, upgrade
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.algorithms.registry import IDLE_RULE, ignores_rule, parse_experiment
 from raywm.errors import InputError
@@ -113,6 +113,7 @@ class Plan:
             for name, value in {**values, "seed": self.seeds[0]}.items():
                 document.set(name, None, "")
                 document.set(name, copy.deepcopy(value), "")
+            upgrade.renamed_keys(document.values)
             self._parsed[key] = parse_experiment(document.values, read_inputs=True)
         return self._parsed[key]
 

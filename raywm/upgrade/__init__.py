@@ -4,7 +4,6 @@ Each function changes a stored tree in place, and leaves one that is already in 
 """
 
 import copy
-import re
 
 from raywm.stored import Tree
 from raywm.upgrade import evolution, learners
@@ -19,14 +18,14 @@ def experiment(values: Tree) -> Tree:
     return values
 
 
-def launched_file(values: Tree, text: str) -> None:
-    """An `experiment.yaml` or `winner.yaml` into which raywm wrote every setting is a record too."""
-    if re.match(r"# (The experiment as it runs|Configuration c\d+, with)", text) and "inference" in values:
-        experiment(values)
+def renamed_keys(values: Tree) -> None:
+    """Any experiment. A run's `experiment.yaml` and `winner.yaml` can be launched, and may hold keys that are gone."""
+    learners.settings(values)
 
 
 def experiment_file(values: Tree, recorded: Tree) -> None:
     """A run's `experiment.yaml`. A search's has no defaults, so it takes the changes that a trial's record needs."""
+    renamed_keys(values)
     if isinstance(values.get("search"), dict) and "method" in recorded.get("search", {}):
         values["search"].setdefault("method", recorded["search"]["method"])
     _change_alike(values, recorded, experiment(copy.deepcopy(recorded)))
