@@ -26,7 +26,9 @@ class Relay:
 
     def __init__(self, detach: bool = False) -> None:
         self._detach = detach
-        self.begun, self.started, self.archive = False, False, ""
+        self.begun = False
+        self.started = False
+        self.archive = ""
         self.before: list[str] = []
         self._error: list[str] = []
 
@@ -49,4 +51,5 @@ class Relay:
         if code == 130:
             raise KeyboardInterrupt
         if code != 0:
-            raise (InputError if code == 2 else RunError)("\n".join(self._error).removeprefix(ERROR) or otherwise)
+            message = "\n".join(self._error).removeprefix(ERROR) or otherwise
+            raise InputError(message) if code == 2 else RunError(message)

@@ -50,7 +50,8 @@ class Head:
             raise InputError("--cluster and --address each name a cluster. Keep one.")
         if not cluster and not address:
             raise InputError("--cluster or --address is empty. Name the cluster, or leave the option out.")
-        self._cluster, self._address = cluster, address
+        self._cluster = cluster
+        self._address = address
         self._flag = shlex.join(["--cluster", cluster] if cluster else ["--address", str(address)])
 
     @contextlib.contextmanager
@@ -74,24 +75,31 @@ class Head:
         return jobs.submit(command, f"exec python -P -m {SERVE} {request}", parcel)
 
     def _follow(self, jobs: "Jobs", job: str, relay: Relay) -> None:
-        if (info := jobs.follow(job, relay.take)) is None:
+        info = jobs.follow(job, relay.take)
+        if info is None:
             return
-        if info["status"] == "STOPPED":
+        if info.status == "STOPPED":
             raise KeyboardInterrupt
-        if not relay.begun and info["driver_exit_code"]:
+        if not relay.begun and info.driver_exit_code:
             raise InputError(
                 f"the head could not start raywm: {' '.join(relay.before[-1:])}\nInstall raywm {__version__} in the "
                 "Python environment that runs Ray, and have that on the PATH of `ray start`."
             )
-        relay.finish(info["driver_exit_code"], f"The job {job} failed: {info['message']}")
+        relay.finish(info.driver_exit_code, f"The job {job} failed: {info.message}")
+
+    def _dashboard(self, jobs: "Jobs", detach: bool) -> str:
+        """How the user reaches it. Our own tunnel ends with this process."""
+        if not self._cluster:
+            return jobs.url
+        lasting = f"http://127.0.0.1:8265, after: ray dashboard {shlex.quote(self._cluster)}"
+        return lasting if detach else f"{jobs.url} meanwhile, or {lasting}"
 
     def train(self, command: str, detach: bool, parcel: bytes | None = None, **arguments: Any) -> None:
         """Launch or resume. The run does not depend on this process, whatever becomes of it."""
         from raywm.distributed.cluster.jobs import LostContactError
 
         with self._reached() as jobs:
-            lasting = f"http://127.0.0.1:8265, after: ray dashboard {shlex.quote(self._cluster or '')}"
-            dashboard = jobs.url if self._address else lasting if detach else f"{jobs.url} meanwhile, or {lasting}"
+            dashboard = self._dashboard(jobs, detach)
             job = self._submit(jobs, command, parcel, dashboard=dashboard, detach=detach, **arguments)
             again = f"To follow it: raywm logs RUN --follow {self._flag}. To end it: raywm stop RUN {self._flag}"
             try:
@@ -99,7 +107,7 @@ class Head:
             except LostContactError as error:
                 raise RunError(f"{error} The run goes on, unless the head is lost; then resume it.\n{again}") from None
             except KeyboardInterrupt:
-                if jobs.info(job)["status"] in ("PENDING", "RUNNING"):
+                if jobs.is_running(job):
                     print(f"\nThe run goes on. {again}", file=sys.stderr)
                 raise
 
@@ -107,16 +115,14 @@ class Head:
     def _errand(self, command: str, **arguments: Any) -> Iterator[tuple["Jobs", str, Relay]]:
         """A job that is of no use once this process has gone, nor in the dashboard's list once it has ended."""
         with self._reached() as jobs:
-            job, relay = self._submit(jobs, command, **arguments), Relay()
+            job = self._submit(jobs, command, **arguments)
+            relay = Relay()
             try:
                 self._follow(jobs, job, relay)
                 yield jobs, job, relay
             finally:
                 with contextlib.suppress(RunError):
-                    if jobs.info(job)["status"] in ("PENDING", "RUNNING"):
-                        jobs.stop(job)
-                        jobs.follow(job, lambda _: False)
-                    jobs.delete(job)
+                    jobs.remove(job)
 
     def ask(self, command: str, **arguments: Any) -> None:
         with self._errand(command, **arguments):

@@ -2,17 +2,22 @@
 
 Every step of every block is one request. A call through Ray costs several times as much as the rest of the request,
 and passes large arrays through the object store, so Ray only hands out the server's address and key.
+
+The connections are those of `multiprocessing`, on sockets made here: its own have no time limits and no IPv6, and
+delay large messages. Each side shows that it has the key before the other unpickles anything from it.
 """
 
-import hmac
-import pickle
+import os
 import secrets
 import socket
+import struct
 from dataclasses import dataclass, field
-from typing import Any
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 
-KEY_BYTES = 32
 HANDSHAKE_SECONDS = 30
+SILENT = (TimeoutError, BlockingIOError)  # What a wait that passes its limit raises.
+BROKEN = (OSError, EOFError, AuthenticationError, AssertionError)  # The last, if a stranger garbles the handshake.
 
 
 @dataclass(frozen=True)
@@ -22,49 +27,41 @@ class Address:
     key: bytes = field(repr=False)
 
 
-class Channel:
-    """Carries Python values. A closed or silent peer raises one of `Channel.BROKEN`."""
-
-    BROKEN = (OSError, EOFError, pickle.UnpicklingError)
-
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-        self._connection = connection
-        self._stream = connection.makefile("rwb", buffering=2**16)
-
-    @classmethod
-    def connect(cls, address: Address, seconds: float) -> "Channel":
-        """`seconds` limits every later wait too."""
-        connection = socket.create_connection((address.host, address.port), seconds)
-        connection.sendall(address.key)
-        return cls(connection)
-
-    def admits(self, key: bytes) -> bool:
-        """Whether the peer knows the key. Nothing may be unpickled from one that does not."""
-        self._connection.settimeout(HANDSHAKE_SECONDS)
-        given = self._stream.read(KEY_BYTES)
-        self._connection.settimeout(None)
-        return hmac.compare_digest(given, key)
-
-    def send(self, value: Any) -> None:
-        pickle.dump(value, self._stream, protocol=5)
-        self._stream.flush()
-
-    def receive(self) -> Any:
-        return pickle.load(self._stream)
-
-    def close(self) -> None:
-        try:
-            self._stream.close()
-        except OSError:
-            pass  # Closing flushes, which fails if the peer has gone.
-        finally:
-            self._connection.close()
-
-
 def listen(host: str) -> tuple[socket.socket, Address]:
     """A socket on a free port, and the address with a new key."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, 0), family=family, backlog=1024)
-    return listener, Address(host, listener.getsockname()[1], secrets.token_bytes(KEY_BYTES))
+    return listener, Address(host, listener.getsockname()[1], secrets.token_bytes(32))
+
+
+def connect(address: Address, seconds: int) -> Connection:
+    """The worker's side. `seconds` limits every later wait too."""
+    with socket.create_connection((address.host, address.port), seconds) as peer:
+        connection = _connection(peer, seconds)
+    answer_challenge(connection, address.key)
+    deliver_challenge(connection, address.key)
+    return connection
+
+
+def admit(peer: socket.socket, key: bytes) -> Connection:
+    """The server's side, for a socket that it has accepted."""
+    with peer:
+        connection = _connection(peer, HANDSHAKE_SECONDS)
+        deliver_challenge(connection, key)
+        answer_challenge(connection, key)
+        _limit_waits(peer, 0)
+    return connection
+
+
+def _connection(peer: socket.socket, seconds: int) -> Connection:
+    peer.setblocking(True)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    _limit_waits(peer, seconds)
+    return Connection(os.dup(peer.fileno()))
+
+
+def _limit_waits(peer: socket.socket, seconds: int) -> None:
+    """0 is no limit."""
+    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        peer.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", seconds, 0))

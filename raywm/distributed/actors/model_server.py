@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import threading
 import time
 from collections import OrderedDict
@@ -13,7 +14,7 @@ import numpy as np
 import ray
 from ray.util import metrics
 
-from raywm.distributed.actors.channel import Address, Channel, listen
+from raywm.distributed.actors.channel import BROKEN, Address, admit, listen
 from raywm.distributed.actors.gauges import label
 from raywm.distributed.actors.placement import assigned_device
 from raywm.models.inference import Arrays, LocalModels, ModelRef
@@ -43,6 +44,7 @@ class ModelServer:
 
         torch.set_num_threads(1)
         self._name = name
+        self._label = label(name)
         self._known: OrderedDict[ModelKey, ModelRef] = OrderedDict()
         self._waiting: list[_Request] = []
         self._busy = threading.Lock()
@@ -79,18 +81,19 @@ class ModelServer:
 
     def _accept(self) -> None:
         while True:
-            connection, _ = self._listener.accept()
-            threading.Thread(target=self._serve, args=(Channel(connection),), daemon=True).start()
+            try:
+                peer, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=(peer,), daemon=True).start()
+            except (OSError, RuntimeError):  # The peer gave up, or descriptors or threads are short for now.
+                time.sleep(0.1)
 
-    def _serve(self, channel: Channel) -> None:
+    def _serve(self, peer: socket.socket) -> None:
         """Answers with the outputs, with an exception, or with None if the model must be introduced first."""
-        with contextlib.closing(channel), contextlib.suppress(*Channel.BROKEN):
-            if not channel.admits(self._address.key):
-                return
+        with contextlib.suppress(*BROKEN), admit(peer, self._address.key) as connection:
             while True:
-                key, method, arrays = channel.receive()
+                key, method, arrays = connection.recv()
                 model = self._known.get(key)
-                channel.send(self._answer(_Request(model, method, arrays)) if model else None)
+                connection.send(self._answer(_Request(model, method, arrays)) if model else None)
 
     def _answer(self, request: _Request) -> Arrays | Exception | None:
         began = time.monotonic()
@@ -98,7 +101,7 @@ class ModelServer:
         with self._busy:
             if request.answer is None:
                 self._run(self._take_batch(request))
-        self._latency.observe(time.monotonic() - began, {"server": label(self._name)})
+        self._latency.observe(time.monotonic() - began, {"server": self._label})
         return request.answer
 
     def _take_batch(self, first: _Request) -> list[_Request]:
@@ -131,7 +134,7 @@ class ModelServer:
         self._counts["requests"] += len(batch)
         self._counts["batches"] += 1
         self._counts["rows"] += rows
-        self._rows.observe(rows, {"server": label(self._name)})
+        self._rows.observe(rows, {"server": self._label})
 
 
 RemoteServer = ray.remote(max_restarts=-1, max_task_retries=-1)(ModelServer)

@@ -5,12 +5,13 @@ import threading
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 import ray
 
-from raywm.distributed.actors.channel import Channel
+from raywm.distributed.actors.channel import BROKEN, SILENT, connect
 from raywm.errors import RunError
 from raywm.models.inference import Arrays, ModelRef, Models
 
@@ -23,7 +24,7 @@ RETIME_AFTER = 50  # The slower route is timed again after this many times its d
 class _Link(threading.local):
     """Each of a worker's threads has a connection of its own."""
 
-    channel: Channel | None = None
+    connection: Connection | None = None
     server = 0
 
 
@@ -56,11 +57,11 @@ class ServedModels:
             for _ in range(ATTEMPTS):
                 try:
                     return self._ask(model, method, arrays)
-                except (*Channel.BROKEN, ray.exceptions.RayActorError) as error:
-                    if link.channel:
-                        link.channel.close()
-                    link.channel = None
-                    if isinstance(error, TimeoutError):  # The server's node is gone.
+                except (*BROKEN, ray.exceptions.RayActorError) as error:
+                    if link.connection:
+                        link.connection.close()
+                    link.connection = None
+                    if isinstance(error, SILENT):  # The server's node is gone.
                         break
             link.server = (link.server + 1) % len(self._servers)
         raise RunError(f"No model server answered within {RESTART_SECONDS} s. Are the GPU nodes up?")
@@ -68,12 +69,12 @@ class ServedModels:
     def _ask(self, model: ModelRef, method: str, arrays: Arrays) -> Arrays | Exception:
         link = self._link
         server = self._servers[link.server]
-        if link.channel is None:
+        if link.connection is None:
             address = ray.get(server.address.remote(), timeout=RESTART_SECONDS)
-            link.channel = Channel.connect(address, RESTART_SECONDS)
+            link.connection = connect(address, RESTART_SECONDS)
         while True:
-            link.channel.send(((model.version, model.precision), method, arrays))
-            answer = link.channel.receive()
+            link.connection.send(((model.version, model.precision), method, arrays))
+            answer = link.connection.recv()
             if answer is not None:
                 return answer
             ray.get(server.introduce.remote(model), timeout=RESTART_SECONDS)

@@ -1,43 +1,34 @@
-"""A client of Ray's Jobs API.
-
-Ray's own `JobSubmissionClient` does not serve here. It sends the token through any proxy that the environment names,
-its log stream has no heartbeat with which to notice a lost head, and it cannot download the file that `pull` needs.
-"""
+"""Commands on a cluster's head, through Ray's client of its Jobs API."""
 
 import asyncio
-import hashlib
-import os
+import contextlib
+import logging
+import tempfile
 import uuid
-from collections.abc import Callable
-from importlib import metadata
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 import aiohttp
+import ray
 import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobDetails, JobSubmissionClient
 
+from raywm.distributed.tuning.surroundings import variables
 from raywm.errors import InputError, RunError
-from raywm.stored import Tree
 
-PATIENCE = 60  # seconds, once the cluster has answered
+PATIENCE = 60  # Seconds, once the cluster has answered.
 _TOKEN_REMEDY = (
     "Copy ~/.ray/auth_token from the machine that ran `ray up` (or from the head) to the same place here, or set "
     "RAY_AUTH_TOKEN."
 )
+logging.getLogger("ray.dashboard.modules").setLevel(logging.ERROR)  # The client reports each upload.
 
 
 class LostContactError(RunError):
     """The cluster answered at first, and no longer does."""
-
-
-def _token() -> str:
-    if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
-        return token
-    try:
-        return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser().read_text().strip()
-    except (OSError, ValueError):
-        return ""
 
 
 def dashboard_url(address: str) -> str:
@@ -51,66 +42,82 @@ def dashboard_url(address: str) -> str:
     raise InputError(f"--address {address} is not a dashboard's URL. Write it as in http://127.0.0.1:8265.")
 
 
+class _Client(JobSubmissionClient):
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
+        """Ray's would wait without end, and show the token to any proxy that the environment names."""
+        seconds = 10 if endpoint == "/api/version" else PATIENCE
+        return super()._do_request(method, endpoint, timeout=seconds, proxies={"no_proxy": "*"}, **options)
+
+
+def _connect(url: str) -> _Client:
+    """A cluster without authentication refuses a token, so ours is sent only on demand."""
+    with variables({"RAY_API_SERVER_ADDRESS": url}):  # Or RAY_ADDRESS would take the place of `url`.
+        try:
+            return _Client(url, headers={"Authorization": ""})
+        except AuthenticationError:
+            return _Client(url)
+
+
 class Jobs:
     def __init__(self, url: str, name: str, remedy: str) -> None:
         """Checks that the cluster called `name` answers, accepts our token and runs our Ray."""
-        self.url, self._name, self._http = url, name, requests.Session()
-        self._http.trust_env = False  # the token must not pass through a proxy that the log stream would bypass
-        self._headers: dict[str, str] = {}
+        self.url = url
+        self._name = name
         try:
-            reply = self._http.get(f"{url}/api/version", timeout=10)
-            if reply.status_code == 401:  # a cluster without authentication refuses a token, so it is sent on demand
-                if not (token := _token()) or not (token.isascii() and token.isprintable()):
-                    raise InputError(f"{name} wants a token, and this machine has none. {_TOKEN_REMEDY}")
-                self._headers = {"Authorization": f"Bearer {token}"}
-                reply = self._http.get(f"{url}/api/version", headers=self._headers, timeout=10)
-        except requests.RequestException:
+            self._client = _connect(url)
+        except (AuthenticationError, requests.exceptions.InvalidHeader):
+            raise InputError(f"{name} wants its token, which this machine does not have. {_TOKEN_REMEDY}") from None
+        except (ConnectionError, requests.Timeout):
             raise InputError(f"no Ray dashboard answers at {name}. {remedy}") from None
-        if reply.status_code in (401, 403):
-            raise InputError(f"{name} refused this machine's token. {_TOKEN_REMEDY}")
-        try:
-            theirs = reply.json()["ray_version"]
-        except (ValueError, KeyError, TypeError):
+        except (requests.RequestException, RuntimeError, ValueError, KeyError, TypeError):
             raise InputError(f"what answers at {name} is not a Ray dashboard. {remedy}") from None
-        if theirs != (ours := metadata.version("ray")):
+        theirs = self._client._server_ray_version
+        if theirs != ray.__version__:
             raise InputError(
-                f"{name} runs Ray {theirs}, and raywm needs {ours}. Install this raywm on every node and restart Ray, "
-                "as `ray up` does."
+                f"{name} runs Ray {theirs}, and raywm needs {ray.__version__}. Install this raywm on every node and "
+                "restart Ray, as `ray up` does."
             )
 
-    def _call(self, method: str, path: str, **options: Any) -> requests.Response:
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[JobSubmissionClient]:
         try:
-            reply = self._http.request(
-                method, f"{self.url}/api/{path}", headers=self._headers, timeout=PATIENCE, **options
-            )
+            yield self._client
+        except (requests.HTTPError, RuntimeError, AuthenticationError) as error:
+            raise RunError(f"{self._name} refused: {str(error)[-2000:]}") from None
         except requests.RequestException:
             raise LostContactError(f"Lost contact with {self._name}.") from None
-        if not reply.ok:
-            raise RunError(f"{self._name} answered {reply.status_code} to {method} {path}: {reply.text[-2000:]}")
-        return reply
 
     def submit(self, label: str, entrypoint: str, archive: bytes | None = None) -> str:
         """Start a shell command on the head, in a folder that holds what the zip `archive` does."""
-        job, environment = f"raywm-{label}-{uuid.uuid4().hex[:8]}", {}
-        if archive:
-            package = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip"
-            self._call("PUT", f"packages/gcs/{package}", data=archive)
-            environment = {"working_dir": f"gcs://{package}"}
-        self._call("POST", "jobs/", json={"entrypoint": entrypoint, "submission_id": job, "runtime_env": environment})
-        return job
+        job = f"raywm-{label}-{uuid.uuid4().hex[:8]}"
+        with self._explained() as client, tempfile.TemporaryDirectory(prefix="raywm-") as scratch:
+            environment = {}
+            if archive:
+                file = Path(scratch, "parcel.zip")
+                file.write_bytes(archive)
+                environment["working_dir"] = str(file)
+            return client.submit_job(entrypoint=entrypoint, submission_id=job, runtime_env=environment)
 
-    def info(self, job: str) -> Tree:
-        return self._call("GET", f"jobs/{job}").json()
+    def info(self, job: str) -> JobDetails:
+        with self._explained() as client:
+            return client.get_job_info(job)
 
-    def stop(self, job: str) -> None:
-        self._call("POST", f"jobs/{job}/stop")
+    def is_running(self, job: str) -> bool:
+        return not self.info(job).status.is_terminal()
 
-    def delete(self, job: str) -> None:
-        self._call("DELETE", f"jobs/{job}")
+    def remove(self, job: str) -> None:
+        """Stop a job, and take it off the dashboard's list."""
+        if self.is_running(job):
+            with self._explained() as client:
+                client.stop_job(job)
+            self.follow(job, lambda _: False)
+        with self._explained() as client:
+            client.delete_job(job)
 
-    def follow(self, job: str, take: Callable[[str], bool]) -> Tree | None:
+    def follow(self, job: str, take: Callable[[str], bool]) -> JobDetails | None:
         """Pass on each line of a job's output. Gives the job's last state, or None as soon as `take` says True."""
-        count, rest = 0, ""
+        count = 0
+        rest = ""
 
         def feed(text: str) -> bool:
             nonlocal count, rest
@@ -118,31 +125,31 @@ class Jobs:
             *lines, rest = (rest + text).split("\n")
             return any(take(line) for line in lines)
 
-        async def listen() -> bool:
-            async with (
-                aiohttp.ClientSession(headers=self._headers) as http,
-                http.ws_connect(f"{self.url}/api/jobs/{job}/logs/tail", heartbeat=PATIENCE, max_msg_size=0) as stream,
-            ):
-                async for message in stream:
-                    if message.type == aiohttp.WSMsgType.TEXT and feed(message.data):
-                        return True
-            return False
-
-        try:
-            if asyncio.run(listen()):
-                return None
-        except (aiohttp.ClientError, TimeoutError):
-            pass  # the job's state tells whether that matters
-        if (info := self.info(job))["status"] in ("PENDING", "RUNNING"):
+        if asyncio.run(self._listen(job, feed)):
+            return None
+        if self.is_running(job):
             raise LostContactError(f"Lost contact with {self._name}.")
-        # The stream can end before the last lines.
-        return None if feed(self._call("GET", f"jobs/{job}/logs").json()["logs"][count:]) else info
+        with self._explained() as client:
+            unseen = client.get_job_logs(job)[count:]  # The stream can end before the last lines.
+        return None if feed(unseen) else self.info(job)
+
+    async def _listen(self, job: str, feed: Callable[[str], bool]) -> bool:
+        """True if `feed` had enough. Otherwise the stream has ended, and the job's state tells why."""
+        stream = self._client.tail_job_logs(job)
+        while True:
+            text = asyncio.ensure_future(anext(stream))
+            while not (await asyncio.wait([text], timeout=PATIENCE))[0]:
+                if not self.is_running(job):  # The stream has no heartbeat, so this is what notices a lost head.
+                    return False
+            if isinstance(text.exception(), StopAsyncIteration | aiohttp.ClientError | RuntimeError | TimeoutError):
+                return False
+            if feed(text.result()):
+                return True
 
     def download(self, job: str, filename: str, sink: IO[bytes]) -> None:
         """A file that lies beside a job's log."""
-        query = {"node_id": self.info(job)["driver_node_id"], "filename": filename, "lines": -1, "timeout": 3600}
-        try:
-            for chunk in self._call("GET", "v0/logs/file", params=query, stream=True).iter_content(2**20):
-                sink.write(chunk)
-        except requests.RequestException:
-            raise LostContactError(f"Lost contact with {self._name}.") from None
+        query = {"node_id": self.info(job).driver_node_id, "filename": filename, "lines": -1, "timeout": 3600}
+        with self._explained() as client:
+            reply = client._do_request("GET", "/api/v0/logs/file", params=query, stream=True)
+            reply.raise_for_status()
+            sink.writelines(reply.iter_content(2**20))

@@ -87,6 +87,8 @@ def connected(
             _dashboards.append(url)
             stack.callback(_dashboards.clear)
         import_module("ray.tune")
+        # To count their users, Tune would import MLflow, Weights & Biases and more, which takes over a second.
+        stack.enter_context(replaced(import_module("ray.air._internal.usage"), tag_callbacks=lambda callbacks: False))
         stack.enter_context(ray_logs_to(log))
         yield next((f"http://{url}" for url in _dashboards if url), None)
 

@@ -1,8 +1,11 @@
+import errno
 import os
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from multiprocessing import AuthenticationError
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,8 +14,7 @@ import ray
 
 import raywm
 from raywm.algorithms.resources import ResourceSettings
-from raywm.distributed.actors import model_server, served
-from raywm.distributed.actors.channel import Channel
+from raywm.distributed.actors import channel, model_server, served
 from raywm.distributed.actors.placement import Layout
 from raywm.distributed.actors.pool import RayPool
 from raywm.models.inference import Held, LocalModels, ModelRef, version_of
@@ -77,7 +79,7 @@ def server(monkeypatch):
     monkeypatch.setattr(ray, "get_gpu_ids", list)
     monkeypatch.setattr(ray, "get", lambda value, timeout: value)
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
-    server = model_server.ModelServer("test")
+    server = model_server.ModelServer("expérience/seed0/server-0")
     methods = {name: SimpleNamespace(remote=getattr(server, name)) for name in ("address", "introduce")}
     server.handle = SimpleNamespace(**methods)
     return server
@@ -101,11 +103,28 @@ def test_requests_that_arrive_while_the_model_is_busy_form_one_batch(server):
 
 
 def test_a_server_answers_only_those_who_know_its_key(server):
-    channel = Channel.connect(replace(server.address(), key=bytes(32)), 60)
-    with pytest.raises(Channel.BROKEN):
-        channel.send(((MODEL.version, "fp32"), "decode", (Z[0],)))
-        channel.receive()
-    channel.close()
+    with pytest.raises(AuthenticationError):
+        channel.connect(replace(server.address(), key=bytes(32)), 60)
+
+
+def test_a_worker_gives_up_on_a_silent_server():
+    listener, address = channel.listen("127.0.0.1")
+    with listener, pytest.raises(channel.SILENT):
+        channel.connect(address, 1)
+
+
+def test_a_server_goes_on_after_an_accept_that_failed(server, monkeypatch):
+    accept = socket.socket.accept
+    faults = [OSError(errno.EMFILE, "Too many open files")]
+
+    def failing_once(listener):
+        if faults:
+            raise faults.pop()
+        return accept(listener)
+
+    monkeypatch.setattr(socket.socket, "accept", failing_once)
+    assert [len(client(server.handle).call(MODEL, "decode", Z[0])[0]) for _ in range(2)] == [2, 2]
+    assert not faults
 
 
 def test_a_worker_leaves_a_lost_server_for_good(server):

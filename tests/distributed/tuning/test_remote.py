@@ -10,6 +10,7 @@ from importlib import metadata
 from io import BytesIO
 
 import pytest
+from ray._raylet import AuthenticationTokenLoader
 
 import raywm
 from raywm.cli import protocol, serve
@@ -70,11 +71,12 @@ def dashboard(monkeypatch, tmp_path):
     """A server that answers /api/version as a dashboard does. Tests change `answer`."""
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "token"))
     monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
+    AuthenticationTokenLoader.instance().reset_cache()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             given = self.headers.get("Authorization")
-            self.send_response(401 if not given else 200 if given == "Bearer right" else 403)
+            self.send_response(200 if (given or None) == server.wanted else 403 if given else 401)
             self.end_headers()
             self.wfile.write(server.answer.encode())
 
@@ -82,17 +84,19 @@ def dashboard(monkeypatch, tmp_path):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.wanted = "Bearer right"
         server.answer = json.dumps({"ray_version": metadata.version("ray")})
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @pytest.mark.parametrize(
     ("token", "answer", "message"),
     [
-        (None, None, "has none. Copy ~/.ray/auth_token"),
-        ("wrong", None, "refused this machine's token"),
+        (None, None, "does not have. Copy ~/.ray/auth_token"),
+        ("wrong", None, "wants its token"),
         ("right", '{"ray_version": "2.9.0"}', "runs Ray 2.9.0"),
         ("right", "<html>", "not a Ray dashboard"),
     ],
@@ -103,6 +107,20 @@ def test_an_unusable_cluster_names_the_remedy(dashboard, tmp_path, token, answer
         (tmp_path / "token").write_text(token + "\n")
     with pytest.raises(raywm.InputError, match=message):
         Jobs(f"http://127.0.0.1:{dashboard.server_port}", "the cluster", "")
+
+
+@pytest.mark.parametrize("wanted", ["Bearer right", None])
+def test_the_named_cluster_is_asked_directly_and_gets_a_token_only_on_demand(dashboard, tmp_path, monkeypatch, wanted):
+    dashboard.wanted = wanted
+    (tmp_path / "token").write_text("right")
+    url = f"http://127.0.0.1:{dashboard.server_port}"
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for name in ("http_proxy", "RAY_ADDRESS"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{closed.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        assert Jobs(url, "the cluster", "").url == url
 
 
 def test_another_raywm_is_refused():
