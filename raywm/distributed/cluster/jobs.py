@@ -24,7 +24,8 @@ _TOKEN_REMEDY = (
     "Copy ~/.ray/auth_token from the machine that ran `ray up` (or from the head) to the same place here, or set "
     "RAY_AUTH_TOKEN."
 )
-logging.getLogger("ray.dashboard.modules").setLevel(logging.ERROR)  # The client reports each upload.
+for _module in ("dashboard_sdk", "job.sdk"):  # They report each upload and each stream's end.
+    logging.getLogger(f"ray.dashboard.modules.{_module}").setLevel(logging.ERROR)
 
 
 class LostContactError(RunError):
@@ -65,8 +66,10 @@ class Jobs:
         self._name = name
         try:
             self._client = _connect(url)
-        except (AuthenticationError, requests.exceptions.InvalidHeader):
-            raise InputError(f"{name} wants its token, which this machine does not have. {_TOKEN_REMEDY}") from None
+        except (AuthenticationError, requests.exceptions.InvalidHeader) as error:
+            if "Authentication failed" in str(error):
+                raise InputError(f"{name} refused this machine's token. {_TOKEN_REMEDY}") from None
+            raise InputError(f"{name} wants a token, and this machine has none. {_TOKEN_REMEDY}") from None
         except (ConnectionError, requests.Timeout):
             raise InputError(f"no Ray dashboard answers at {name}. {remedy}") from None
         except (requests.RequestException, RuntimeError, ValueError, KeyError, TypeError):

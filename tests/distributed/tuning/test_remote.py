@@ -95,8 +95,8 @@ def dashboard(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("token", "answer", "message"),
     [
-        (None, None, "does not have. Copy ~/.ray/auth_token"),
-        ("wrong", None, "wants its token"),
+        (None, None, "has none. Copy ~/.ray/auth_token"),
+        ("wrong", None, "refused this machine's token"),
         ("right", '{"ray_version": "2.9.0"}', "runs Ray 2.9.0"),
         ("right", "<html>", "not a Ray dashboard"),
     ],
