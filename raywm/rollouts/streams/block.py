@@ -13,7 +13,7 @@ from raywm.rollouts.streams.record import Position, Recovery
 from raywm.rollouts.streams.segment import Finished, Segment
 from raywm.worlds.base import Step
 from raywm.worlds.real.description import RealWorld
-from raywm.worlds.real.lasting import LastingWorld, Room, open_lasting
+from raywm.worlds.real.lasting import LastingWorld
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,12 @@ class BlockSpec:
     seed: int
     action_size: int
     chooser: Chooser | None
-    room: Room
-
-    @property
-    def mask_key(self) -> str | None:
-        return self.chooser.info_key if self.chooser else None
 
 
 class Block:
     """One world holds all its rows if it can restart some of them. Otherwise each row has a world of its own."""
 
-    def __init__(self, spec: BlockSpec, recovery: Recovery) -> None:
+    def __init__(self, spec: BlockSpec, recovery: Recovery, borrows: bool = False) -> None:
         self._spec = spec
         self._noise = Noise(spec.seed, spec.rows, spec.action_size)
         position = recovery.position
@@ -43,15 +38,16 @@ class Block:
         self._returns = position.returns.copy()
         self._since_reset = position.since_reset.copy()
         self._reset_episodes = position.reset_episodes.copy()
-        self.replayed: Episode | None = None  # The first row's live episode, if it was replayed.
+        self._replayed: Episode | None = None
         self._earlier_steps = 0  # Those that the worlds took before their latest resets.
 
-        worlds = open_lasting(spec.world, len(spec.rows), spec.room, spec.mask_key)
-        self._width = len(spec.rows) // len(worlds)
-        starts = range(0, len(spec.rows), self._width)
-        self._worlds = [(world, slice(first, first + self._width)) for world, first in zip(worlds, starts, strict=True)]
+        first = LastingWorld(spec.world, borrows)
+        self._width = len(spec.rows) if first.restarts_rows else 1
+        self._worlds = [(first, slice(0, self._width))]
         try:
-            self.observations, self._reset_observations = self._recover(recovery)
+            for row in range(self._width, len(spec.rows)):
+                self._worlds.append((LastingWorld(spec.world), slice(row, row + 1)))
+            self._observations, self._reset_observations = self._recover(recovery)
         except BaseException:
             self.close()
             raise
@@ -65,23 +61,30 @@ class Block:
         for world, _ in self._worlds:
             world.close()
 
-    def position(self) -> Position:
+    def observe(self) -> np.ndarray:
+        return self._observations
+
+    def replayed(self) -> Episode | None:
+        """The first row's live episode, as far as it was replayed when the block was opened."""
+        return self._replayed
+
+    def _position(self) -> Position:
         first, _ = self._worlds[0]
         return Position(
             clock=self.clock,
             episodes=self._episodes.copy(),
             ages=self._ages.copy(),
             returns=self._returns.copy(),
-            observations=self.observations.copy(),
+            observations=self._observations.copy(),
             saved=first.save() if len(self._worlds) == 1 else None,
             since_reset=self._since_reset.copy(),
             reset_episodes=self._reset_episodes.copy(),
             reset_observations=self._reset_observations.copy(),
         )
 
-    def advance(self, actor: Actor, steps: int, max_steps: int | None) -> Segment:
-        rows, *shape = self.observations.shape
-        observations = np.empty((steps + 1, rows, *shape), self.observations.dtype)
+    def advance(self, actor: Actor, steps: int, max_steps: int | None) -> tuple[Segment, Position]:
+        rows, *shape = self._observations.shape
+        observations = np.empty((steps + 1, rows, *shape), self._observations.dtype)
         actions = np.empty((steps, rows, self._spec.action_size), np.float32)
         rewards = np.empty((steps, rows))
         terminated, truncated, valid = np.empty((3, steps, rows), bool)
@@ -92,7 +95,7 @@ class Block:
         last_observations: list[np.ndarray] = []
 
         for step in range(steps):
-            observations[step] = self.observations
+            observations[step] = self._observations
             ages[step] = self._ages
             valid[step] = self._worlds[0][0].playing  # A world of one row is reset at once, so it always plays.
             allowed = self._allowed()
@@ -100,21 +103,21 @@ class Block:
                 masks = np.ones(actions.shape, bool) if masks is None else masks
                 masks[step] = allowed
             self._noise.step = self.clock
-            decision = actor.act(self.observations, allowed, self._noise)
+            decision = actor.act(self._observations, allowed, self._noise)
             actions[step] = decision.actions
             for name, note in decision.notes.items():
                 notes.setdefault(name, []).append(np.array(note))
             outcome = self._step(actions[step], valid[step], max_steps)
-            self.observations, rewards[step], terminated[step], truncated[step] = outcome
+            self._observations, rewards[step], terminated[step], truncated[step] = outcome
             ended = np.flatnonzero(terminated[step] | truncated[step])
             if len(ended):
-                last_observations.extend(self.observations[ended])
+                last_observations.extend(self._observations[ended])
                 finished += self._finish(step, ended)
-        observations[steps] = self.observations
+        observations[steps] = self._observations
 
         counted, self._counted_steps = self._counted_steps, self._real_steps()
         replayed, self._replayed_steps = self._replayed_steps, 0
-        return Segment(
+        segment = Segment(
             observations=observations,
             actions=actions,
             rewards=rewards,
@@ -129,6 +132,7 @@ class Block:
             env_steps=self._counted_steps - counted,
             replayed_steps=replayed,
         )
+        return segment, self._position()
 
     def _real_steps(self) -> int:
         return self._earlier_steps + sum(world.steps for world, _ in self._worlds)
@@ -137,9 +141,9 @@ class Block:
         if self._spec.chooser is None:
             return None
         infos = []
-        if self._spec.mask_key:
+        if self._spec.chooser.info_key:
             infos = [info for world, _ in self._worlds for info in world.info(np.arange(self._width))]
-        return self._spec.chooser.allowed(self.observations, infos)
+        return self._spec.chooser.allowed(self._observations, infos)
 
     def _step(self, actions: np.ndarray, playing: np.ndarray, max_steps: int | None) -> Step:
         steps = [world.step(actions[rows]) for world, rows in self._worlds]
@@ -166,9 +170,9 @@ class Block:
                 finished.append(Finished(step, self._spec.rows[row], total, length, numbers_in(info)))
             self._next_episodes(own)
             if len(own) == np.count_nonzero(world.playing):
-                self.observations[rows] = self._reset_observations[rows] = self._reset(world, rows)
+                self._observations[rows] = self._reset_observations[rows] = self._reset(world, rows)
             else:
-                self.observations[own] = world.restart(own - rows.start, self._seeds(own))
+                self._observations[own] = world.restart(own - rows.start, self._seeds(own))
         return finished
 
     def _next_episodes(self, rows: np.ndarray | slice) -> None:
@@ -229,7 +233,7 @@ class Block:
             return None
         self._since_reset[rows] = steps
         if rows.start == 0 and self._width == 1:
-            self.replayed = Episode(np.concatenate(seen), recovery.actions[-steps:, 0], np.array(earned), False)
+            self._replayed = Episode(np.concatenate(seen), recovery.actions[-steps:, 0], np.array(earned), False)
         return seen[-1], seen[0]
 
     def _give_up(self, world: LastingWorld, rows: slice, position: Position) -> tuple[np.ndarray, np.ndarray]:

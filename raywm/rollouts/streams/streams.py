@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +16,16 @@ from raywm.policies.choice import Chooser
 from raywm.rollouts.pool import Guard, LocalPool, Pool
 from raywm.rollouts.streams.actors import Actor, Decision, Noise
 from raywm.rollouts.streams.block import Block, BlockSpec
+from raywm.rollouts.streams.hosting import ChildBlock, Lease
 from raywm.rollouts.streams.record import Position, Record, Recovery
 from raywm.rollouts.streams.segment import Segment, side_by_side
 from raywm.stored import Tree
 from raywm.worlds.real import instances
 from raywm.worlds.real.description import RealWorld
-from raywm.worlds.real.lasting import Room
-from raywm.worlds.real.simulators import BatchedMujoco, Vector
+from raywm.worlds.real.make import is_gymnasiums_own
+from raywm.worlds.real.simulators import BatchedMujoco, Vector, allows_several_worlds
 
-MUJOCO_BLOCK = 32  # Rows. From here on the physics is nearly all of the cost.
+QUICK_BLOCK = 32  # The rows of a quick simulator that share a job. From here on it is most of the cost.
 
 
 def natural_envs(world: RealWorld) -> int:
@@ -31,40 +33,20 @@ def natural_envs(world: RealWorld) -> int:
     return world.width if isinstance(world.simulator, Vector) and world.simulator.is_sized else 1
 
 
-@dataclass(frozen=True)
-class _Lease:
-    """Names a block in a process's cache."""
-
-    key: str
-    spec: BlockSpec
-    loads: int  # A block from before a `load` may have the right clock, and still be another.
-    clock: int
-
-    def find(self) -> Block | None:
-        loads, block = instances.kept.get(self.key, (None, None))
-        if block is not None and (loads, block.clock) == (self.loads, self.clock) and block.is_intact:
-            return block
-        return None
-
-    def rebuild(self, recovery: Recovery) -> Block:
-        instances.release(self.key)
-        block = Block(self.spec, recovery)
-        instances.kept[self.key] = self.loads, block
-        return block
-
-    def advance(self, block: Block, actor: Actor, steps: int, max_steps: int | None) -> tuple[Segment, Position]:
-        try:
-            return block.advance(actor, steps, max_steps), block.position()
-        except BaseException:
-            instances.release(self.key)  # It has stopped in the middle of a step.
-            raise
+def _block_rows(world: RealWorld, wanted: int | None, shares_process: bool) -> int:
+    if isinstance(world.simulator, Vector):
+        return min(wanted or world.width, world.width)
+    if not shares_process:
+        return 1
+    is_quick = isinstance(world.simulator, BatchedMujoco) or is_gymnasiums_own(world.env)
+    return wanted or (QUICK_BLOCK if is_quick else 1)
 
 
 @dataclass(frozen=True)
 class Advance:
     """A job. It gives None if it needs the recovery, which is large and so is seldom sent."""
 
-    lease: _Lease
+    lease: Lease
     actor: Shared[Actor]
     steps: int
     max_steps: int | None
@@ -112,7 +94,10 @@ class Streams:
         block: int | None = None,
         chooser: Chooser | None = None,
     ) -> None:
-        """`block` rows share a job and each call of the actor. That may change bits, so the experiment decides it."""
+        """`block` rows share a job and each call of the actor. That may change bits, so the experiment decides it.
+
+        An environment that may allow one instance a process has one row a block, whatever `block` is.
+        """
         self.envs = envs
         self._pool = pool
         self._guard = Guard(deadline)
@@ -120,14 +105,11 @@ class Streams:
         self._loads = 0
         self._in_flight = False
 
-        is_vector = isinstance(world.simulator, Vector)
-        if is_vector:
-            block = min(block or world.width, world.width)
-        block = block or (MUJOCO_BLOCK if isinstance(world.simulator, BatchedMujoco) else 1)
-        room = Room.ONLY_WORLD if envs <= (block if is_vector else 1) else Room.ONE_OF_MANY
+        self._shares_process = self._guard.run(lambda: allows_several_worlds(world, world.simulator))
+        block = _block_rows(world, block, self._shares_process)
         action_size = spaces.Actions(self._guard.run(lambda: world.plain_env).action_space).size
         self._specs = [
-            BlockSpec(world, range(envs)[first : first + block], seed, action_size, chooser, room)
+            BlockSpec(world, range(envs)[first : first + block], seed, action_size, chooser)
             for first in range(0, envs, block)
         ]
         self._records = [Record.start(len(spec.rows)) for spec in self._specs]
@@ -161,7 +143,7 @@ class Streams:
 
     def observe(self) -> np.ndarray:  # [N, O]
         """What the next `step` acts on."""
-        return np.concatenate([self._block_here(index).observations for index in range(len(self._specs))])
+        return np.concatenate([self._block_here(index).observe() for index in range(len(self._specs))])
 
     def step(self, actions: np.ndarray, max_steps: int | None = None) -> Segment:
         """One step with the given actions [N, A]."""
@@ -178,7 +160,7 @@ class Streams:
     def replayed(self) -> Episode | None:
         """The first row's live episode as far as it was replayed, if `observe` had to replay it."""
         block = self._lease_here(0).find()
-        return block.replayed if block else None
+        return block.replayed() if block else None
 
     def state(self) -> Tree:
         return {"blocks": [record.recovery().state() for record in self._records]}
@@ -197,20 +179,25 @@ class Streams:
         for index in range(len(self._specs)):
             instances.release(self._lease(index).key)
 
-    def _lease(self, index: int) -> _Lease:
-        return _Lease(f"{self._name}/{index}", self._specs[index], self._loads, self._records[index].position.clock)
+    def _lease(self, index: int, meets_other_jobs: bool = True) -> Lease:
+        return Lease(
+            key=f"{self._name}/{index}",
+            spec=self._specs[index],
+            loads=self._loads,
+            clock=self._records[index].position.clock,
+            shares_process=self._shares_process,
+            is_only_block=len(self._specs) == 1,
+            meets_other_jobs=meets_other_jobs,
+        )
 
-    def _lease_here(self, index: int) -> _Lease:
-        lease = self._lease(index)
-        if lease.spec.room is Room.ONLY_WORLD and not isinstance(self._pool, LocalPool):
-            return replace(lease, spec=replace(lease.spec, room=Room.WHOLE_PROCESS))
-        return lease
+    def _lease_here(self, index: int) -> Lease:
+        return self._lease(index, meets_other_jobs=isinstance(self._pool, LocalPool))
 
-    def _block_here(self, index: int) -> Block:
+    def _block_here(self, index: int) -> Block | ChildBlock:
         lease = self._lease_here(index)
         return lease.find() or self._guard.run(lambda: lease.rebuild(self._records[index].recovery()))
 
-    def _move_on(self, results: list) -> Segment:
+    def _move_on(self, results: list[Any]) -> Segment:
         for record, (segment, position) in zip(self._records, results, strict=True):
             record.extend(segment, position)
         return side_by_side([segment for segment, _ in results])

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -44,7 +45,7 @@ class Child:
     def call(self, method: str, *arguments: Any) -> Any:
         self._is_busy = True
         with contextlib.suppress(BrokenPipeError):  # The missing answer says more.
-            self._connection.send((method, arguments))
+            self._connection.send_bytes(pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL))
         return self._answer()
 
     def close(self) -> None:
@@ -78,7 +79,7 @@ def _serve(build: Callable[[], Any], connection: Connection, parent: int) -> NoR
         connection.send((error, None))
         while request := connection.recv():
             method, arguments = request
-            connection.send(_attempt(getattr(served, method), *arguments))
+            connection.send_bytes(pickle.dumps(_attempt(getattr(served, method), *arguments), pickle.HIGHEST_PROTOCOL))
     finally:
         with contextlib.suppress(BaseException):
             if served:
