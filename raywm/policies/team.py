@@ -16,6 +16,7 @@ class Team:
         self._members = len(parameters)
         self._episodes = episodes
         self._parameters = network.unpack(parameters)
+        self._alike = isinstance(parameters, np.ndarray) and parameters.strides[0] == 0  # One member, broadcast.
         self.memory = network.blank_memory(self._members, episodes)
         self._slots: np.ndarray | None = None  # Where the live rows sit in the P×E grid, if it has gaps.
 
@@ -36,7 +37,8 @@ class Team:
         playing, member = np.unique(member, return_inverse=True)
         if len(playing) < self._members:
             self._members = len(playing)
-            self._parameters = [each[playing] for each in self._parameters]
+            kept = slice(len(playing)) if self._alike else playing
+            self._parameters = [each[kept] for each in self._parameters]
             self.memory = [each[playing] for each in self.memory]
         full = len(member) == self._members * self._episodes
         self._slots = None if full else member * self._episodes + episode

@@ -7,7 +7,6 @@ import numpy as np
 
 from raywm.data.episode import Episode
 from raywm.infos import numbers_in
-from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import ENDLESS, never_ended
 from raywm.worlds.base import Step, World, latest_info
 
@@ -70,32 +69,6 @@ def play(
             agent.keep(live)
         if time == ENDLESS and not limited:
             raise never_ended()
-
-
-class Statistics:
-    """An observer that gathers statistics of every `stride`-th step's observations, a megabyte at a time."""
-
-    def __init__(self, size: int, stride: int = 1) -> None:
-        self._total = Normaliser.empty(size)
-        self._stride = stride
-        self._steps = 0
-        self._seen: list[np.ndarray] = []
-        self._held = 0
-
-    def __call__(self, rows: np.ndarray, observations: np.ndarray, actions: np.ndarray, step: Step) -> None:
-        if self._steps % self._stride == 0:
-            self._seen.append(observations)
-            self._held += observations.size
-        self._steps += 1
-        if self._held > 2**17:
-            self.total()
-
-    def total(self) -> Normaliser:
-        if self._seen:
-            self._total = self._total.merge(Normaliser.of(np.concatenate(self._seen, dtype=np.float64)))
-            self._seen = []
-            self._held = 0
-        return self._total
 
 
 class Recorder:

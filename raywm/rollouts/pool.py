@@ -7,7 +7,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -18,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 from raywm import user_code
 from raywm.errors import InputError, RunError
 from raywm.models.inference import Held, LocalModels, Models, Shared
+from raywm.rollouts.cutting import Cost
 from raywm.user_code import generators, guards
 from raywm.worlds.real import instances
 
@@ -80,8 +81,10 @@ class Future(Generic[T]):
             raise batch.error
         return self._finish([batch.results[index] for index in sorted(batch.results)])
 
-    def cancel(self) -> None:
+    def cancel(self) -> list:
+        """Drop the jobs that are not done. Gives what the others returned."""
         self._pool.drop(self._batch)
+        return list(self._batch.results.values())
 
     def then(self, function: Callable[[T], U]) -> "Future[U]":
         """A future to use in place of this one, whose result has been through `function`."""
@@ -106,6 +109,7 @@ class Pool(ABC):
         self.workers = workers  # 1 for a pool that runs its jobs in this process.
         # Is told how many of the awaited jobs are done, and of how many. It may raise, to abandon them.
         self.on_wait: Callable[[int, int], None] | None = None
+        self.costs: dict[Hashable, Cost] = {}  # What each kind of episode took on these workers.
         self._reported_at = time.monotonic()
 
     def submit(self, job: Job[T], worker: int | None = None, background: bool = False) -> Future[T]:

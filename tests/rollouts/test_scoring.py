@@ -1,38 +1,124 @@
-import os
-import sys
+import functools
+import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info, threadpool_limits
 
+from raywm.models.inference import Held
+from raywm.policies.adaptation import AdaptSettings
+from raywm.policies.choice import Chooser
 from raywm.policies.network import Network, NetworkSettings
+from raywm.policies.normaliser import Normaliser
 from raywm.policies.team import Team
+from raywm.rollouts.cutting import Cost
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.pool import LocalPool
-from raywm.rollouts.scoring import Arena, _tiles, score
+from raywm.rollouts.scoring import Arena, ScoreJob, any_width, count_blocks, cut, join, score
 from raywm.search.population import Dense
 from raywm.worlds.real.description import describe
+from raywm.worlds.real.mujoco.rules import RULES
 from raywm.worlds.settings import EnvSettings
+
+SEEDS = np.arange(12).reshape(4, 3)
+
+
+def arena_for(name, kind="linear", **env):
+    described = describe(EnvSettings(id=name, **env))
+    network = Network(NetworkSettings(kind=kind, hidden=(19,)), described.inputs, described.actions.squashed)
+    chooser = Chooser.find(described.observation_space, described.action_space, sample=name == "CartPole-v1")
+    normaliser = Normaliser.of(np.random.default_rng(0).standard_normal((9, network.inputs)))
+    return Arena(described.world, network, normaliser, gather_statistics=True, chooser=chooser)
+
+
+def members_for(arena):
+    return Dense(np.random.default_rng(0).standard_normal((len(SEEDS), arena.network.size)))
 
 
 def play(name, block=None, record=False, **env):
-    described = describe(EnvSettings(id=name, **env))
-    network = Network(NetworkSettings(kind="linear"), described.inputs, described.actions.squashed)
-    members = Dense(np.random.default_rng(0).standard_normal((3, network.size)))
-    arena = Arena(described.world, network, gather_statistics=True, record=record)
-    return score(LocalPool(), arena, members, np.arange(6).reshape(3, 2), block)
+    arena = replace(arena_for(name, **env), record=record)
+    return score(LocalPool(), arena, members_for(arena), SEEDS[:3, :2], block)
 
 
-@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 50))
-def test_blocks_cover_every_episode_once(members, episodes, rows):
-    covered = np.zeros((members, episodes), int)
-    for tile in _tiles(members, episodes, rows):
-        assert 0 < covered[tile].size <= rows
-        covered[tile] += 1
-    assert (covered == 1).all()
+def parts_of(arena, edges):
+    shared = Held((arena, members_for(arena), SEEDS))
+    jobs = [ScoreJob(shared, *span) for span in itertools.pairwise([0, *sorted(edges), SEEDS.size])]
+    return list(LocalPool().map(jobs))
+
+
+def bits(part):
+    arrays = [part.returns, part.lengths, *part.tally.total().arrays().values()]
+    arrays += [array for episode in part.episodes for array in episode[:3]]
+    return [array.tobytes() for array in arrays], part.steps, part.infos
+
+
+@functools.cache
+def uncut(name):
+    arena = {
+        "lstm": lambda: arena_for("Hopper-v5", "lstm", max_steps=15),
+        "drawn actions": lambda: arena_for("CartPole-v1", "mlp", max_steps=15),
+        "one at a time": lambda: arena_for("CartPole-v1", "rnn", max_steps=15, lockstep=False),
+        "recorded noise": lambda: replace(
+            arena_for("InvertedPendulum-v5", "mlp", max_steps=8), record=True, exploration=Exploration("noise", 0.3)
+        ),
+        "adaptation": lambda: replace(
+            arena_for("InvertedPendulum-v5", max_steps=5),
+            adaptation=AdaptSettings(method="gradient", queries=4, steps=2),
+        ),
+    }[name]()
+    assert any_width(arena)
+    return arena, bits(*parts_of(arena, []))
+
+
+@pytest.mark.parametrize("name", ["lstm", "drawn actions", "one at a time", "recorded noise", "adaptation"])
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(edges=st.sets(st.integers(1, SEEDS.size - 1), min_size=1), shuffler=st.randoms())
+def test_any_cut_gives_the_same_bits_whichever_parts_are_joined_first(name, edges, shuffler):
+    arena, whole = uncut(name)
+    parts = parts_of(arena, edges)
+    shuffler.shuffle(parts)
+    early = shuffler.randint(1, len(parts))
+    assert bits(join([*parts[early:], join(parts[:early])])) == whole
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_of_gymnasiums_bodies_moves_alike_alone_and_in_a_batch(name):
+    arena = arena_for(name, "mlp", max_steps=12)
+    assert bits(join(parts_of(arena, range(1, SEEDS.size)))) == bits(*parts_of(arena, []))
+
+
+def test_statistics_are_those_of_all_that_the_members_saw():
+    played = play("Humanoid-v5", record=True, kwargs={"terminate_when_unhealthy": False}, max_steps=60)
+    seen = np.concatenate([episode.observations[:-1] for episode in played.episodes])
+    assert (played.statistics.count == len(seen)).all()
+    assert np.allclose(played.statistics.mean, seen.mean(0))
+    assert np.allclose(played.statistics.squares / len(seen), seen.var(0))
+
+
+@pytest.mark.parametrize(("rank", "env"), [(1, {}), (None, {"lockstep": True})])
+def test_blocks_are_fixed_where_a_width_may_change_bits(rank, env):
+    arena = arena_for("Pendulum-v1", **env)
+    slow = Cost(0.01, 2.0)
+    assert cut(arena, (32, 1), 16, slow, None, rank) == cut(arena, (32, 1), 1, None, None, rank)
+    assert count_blocks(arena, 32, 1, None, rank) == 2
+    assert len(cut(arena, (32, 1), 16, slow, 4, rank)) == count_blocks(arena, 32, 1, 4, rank) == 8
+
+
+def test_the_pool_measures_a_step_and_then_widens_cheap_jobs(monkeypatch):
+    arena = arena_for("InvertedPendulum-v5")
+    pool = LocalPool()
+    seeds = np.arange(64).reshape(4, 16)
+    score(pool, arena, members_for(arena), seeds)
+    ((kind, cost),) = pool.costs.items()
+    assert 0 < cost.step_seconds < cost.episode_seconds
+    counts, submit_all = [], pool.submit_all
+    monkeypatch.setattr(pool, "submit_all", lambda jobs, *more: counts.append(len(jobs)) or submit_all(jobs, *more))
+    for cost in (Cost(1e-5, 1e-2), Cost(1e-2, 10)):
+        pool.costs[kind] = cost
+        score(pool, arena, members_for(arena), seeds)
+    assert counts == [1, 64]
 
 
 @pytest.mark.parametrize(
@@ -66,15 +152,3 @@ def test_exploration_clips_squashed_outputs_and_leaves_logits():
     outputs = np.concatenate([agent.act(np.ones((1, 1), np.float32)) for _ in range(20)])
     assert np.allclose(outputs[:, :3].mean(0), [2, 9, 3], atol=0.1)
     assert outputs[:, 3].max() == 1
-
-
-class CountThreads:
-    def run(self, models):
-        blas = max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-        return blas, torch.get_num_threads(), os.getpid()
-
-
-def test_jobs_use_one_thread_in_this_process_too():
-    assert "torch" in sys.modules
-    with threadpool_limits(2):
-        assert next(LocalPool().map([CountThreads()])) == (1, 1, os.getpid())
