@@ -50,9 +50,9 @@ def speed(run: str) -> None:
             algorithm = settings.build(Host(LocalPool(), store))
             algorithm.start()
             for _ in range(4 if simulator == "numpy" else 1):  # oneDNN compiles a kernel for each new batch size
-                metrics = algorithm.step()
+                done = algorithm.step()
         print(algorithm.described.note)
-        rates[name] = metrics["env_steps"] / metrics["seconds_rollouts"]
+        rates[name] = done.env_steps / done.metrics["seconds_rollouts"]
     table = [
         {"Simulator": name, "Steps a second": round(rate), "Speed-up": round(rate / plain, 1)}
         for name, rate in rates.items()

@@ -12,7 +12,6 @@ collect:
   high: [0.35, 1, -1]
   # Noise shows M what other actions do. It also touches the brake, so only episodes without it show the top speed.
   noise: [0, 0.3]
-  patience_ends: true
 world_model:
   latent: 16
   hidden: 128
@@ -27,8 +26,8 @@ dream:
   max_steps: 75
   temperature: 0.5
   endings: expected
-  # In so short a dream, more speed would otherwise gain more than a crash costs.
-  max_reward: 0.7
+# In so short a dream, more speed would otherwise gain more than a crash costs.
+reward_clip: [null, 0.7]
 # Each round shows M the mistakes that the controller learned from the one before.
 rounds: {count: 10, generations: 50, share: 0.2}
 policy: {squash: clip, normalise: true, initial_bias: [0, 0, -1]}

@@ -13,7 +13,6 @@ search:
 block: 64
 survival_bonus: 0  # Without the bonus, a dive forward outscores the first steps.
 # On whole episodes the walker learns to stand still, and with a fixed cut it learns to fall just after it.
-train_steps: 250
-train_steps_growth: 3
+train_steps: {iterations: [[0, 250], [250, 1000]]}
 train_integrator: implicitfast
 eval: {every: 15, episodes: 12}

@@ -12,7 +12,7 @@ from raywm.errors import InputError
 from raywm.settings import Fraction, Settings
 
 # The order of an image's axes: h is its height, w its width, c its channels, and s a stack of frames.
-Layout = Literal["hw", "hwc", "chw", "shw", "hws", "shwc", "schw", "hwcs"]
+AxisOrder = Literal["hw", "hwc", "chw", "shw", "hws", "shwc", "schw", "hwcs"]
 Range = tuple[float, float]
 COLOUR_CHANNELS = (1, 3, 4)
 BYTE_RANGE = (0.0, 255.0)
@@ -76,16 +76,17 @@ class FrameSettings(Settings):
     """Where frames come from. `auto` takes what is plainly an image in the observation, and otherwise renders."""
     key: str | int | None = None
     """The image's key in a Dict or Tuple observation, with dots for nested ones. Default: the first image."""
-    layout: Literal["auto"] | Layout = "auto"
+    layout: Literal["auto"] | AxisOrder = "auto"
     """The order of the image's axes: height, width, channels and a stack of frames. `auto` goes by their sizes."""
-    range: Literal["auto"] | Range | tuple[Range, ...] = "auto"
-    """The values that are black and white, as `[low, high]` or one such pair a channel. `auto`: the space's bounds."""
+    range: Literal["auto", "dtype"] | Range | tuple[Range, ...] = "auto"
+    """The values that are black and white, as `[low, high]` or one such pair a channel.
+
+    `auto` takes the space's bounds. `dtype` takes 0 to 1 for floats and flags, and 0 to 255 for integers.
+    """
     channels: int | None = Field(None, ge=1, le=512)
     """V reads the first this many channels. Default: all, except a fourth that is an opaque alpha."""
     stack: int | None = Field(None, ge=1, le=512)
     """V reads the last this many frames of a stack. Default: all."""
-    inspect: bool = True
-    """Settle the above from the space and a few random steps. If false, an image's shape and type alone decide."""
     crop: tuple[Fraction, Fraction, Fraction, Fraction] = (0, 1, 0, 1)
     """Top, bottom, left and right edges of the part that is kept, as fractions of the frame."""
     size: Annotated[int, Field(ge=8, le=512)] | Literal["auto"] = "auto"
@@ -99,14 +100,14 @@ class FrameSettings(Settings):
     def _keeps_something(self) -> Self:
         if self.crop[0] >= self.crop[1] or self.crop[2] >= self.crop[3]:
             raise InputError("keeps nothing. The order is top, bottom, left, right, as in [0, 0.875, 0, 1].", "crop")
-        if self.range != "auto" and (not self.range or any(low >= high for low, high in self.ranges)):
+        if not isinstance(self.range, str) and (not self.range or any(low >= high for low, high in self.ranges)):
             raise InputError("needs a low below a high, as in [0, 255].", "range")
         return self
 
     @property
     def ranges(self) -> tuple[Range, ...]:
-        """`range` as pairs; none while it is `auto`."""
-        pairs = [] if self.range == "auto" else np.reshape(self.range, (-1, 2)).tolist()
+        """`range` as pairs; none while it is a word."""
+        pairs = [] if isinstance(self.range, str) else np.reshape(self.range, (-1, 2)).tolist()
         return tuple((low, high) for low, high in pairs)
 
     @property
@@ -168,15 +169,21 @@ def reading(frames: FrameSettings, shape: tuple[int, ...], dtype: np.dtype) -> R
     sizes = {"s": 1, "c": 1} | dict(zip(layout, shape, strict=True))
     stack = frames.stack or 1
     channels = frames.channels or min(sizes["c"], 3)
+    if (channels, stack, sizes["c"]) == (3, 1, 1):
+        channels = 1  # A single grey image is repeated to three channels.
     for name, wanted, present in (("stack", stack, sizes["s"]), ("channels", channels, sizes["c"])):
         if wanted > present:
             raise InputError(f"is {wanted}, but an image {shape} with axes {layout} has {present}.", f"frames.{name}")
-    ranges = frames.ranges or (UNIT_RANGE if dtype.kind in "fb" else BYTE_RANGE,)
+    ranges = frames.ranges or (dtype_range(dtype),)
     if len(ranges) not in (1, channels):
         raise InputError(f"needs one [low, high], or one for each of the {channels} channels.", "frames.range")
     rows = _kept(*frames.crop[:2], sizes["h"])
     columns = _kept(*frames.crop[2:], sizes["w"])
     return Reading(layout, stack, channels, rows, columns, ranges)
+
+
+def dtype_range(dtype: np.dtype) -> Range:
+    return UNIT_RANGE if dtype.kind in "fb" else BYTE_RANGE
 
 
 def _kept(start: float, end: float, length: int) -> tuple[int, int]:

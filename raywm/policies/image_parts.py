@@ -1,14 +1,13 @@
 """The arrays in an observation that could be read as images."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from raywm import spaces
 from raywm.policies.frames import BYTE_RANGE, UNIT_RANGE, FrameSettings
+from raywm.policies.inputs import leaves
 
 USUAL_RANGES = (UNIT_RANGE, (-1.0, 1.0), BYTE_RANGE)
 SMALLEST_SIDE = 8
@@ -50,7 +49,9 @@ def image_parts(space: gym.Space) -> list[Part]:
     """Every array of two to four axes, the likeliest image first."""
     conventional = spaces.image_keys(space)
     found = []
-    for key, leaf in _leaves(space, None):
+    for each in leaves(space):
+        leaf = each.space
+        key = each.path[0] if len(each.path) == 1 else ".".join(map(str, each.path)) or None
         if isinstance(leaf, gym.spaces.Box):
             low, high = leaf.low, leaf.high
         elif isinstance(leaf, gym.spaces.MultiDiscrete):
@@ -70,14 +71,6 @@ def image_parts(space: gym.Space) -> list[Part]:
 def large_parts(space: gym.Space) -> list[Part]:
     """Those that are large enough to be taken for an image unasked."""
     return [part for part in image_parts(space) if part.sides[0] >= SMALLEST_SIDE]
-
-
-def _leaves(space: gym.Space, path: Any) -> Iterator[tuple[Any, gym.Space]]:
-    children = spaces.parts(space)
-    if not children:
-        yield path, space
-    for key, child in children:
-        yield from _leaves(child, key if path is None else f"{path}.{key}")
 
 
 def source_part(frames: FrameSettings, space: gym.Space) -> Part | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from raywm import seeds
 from raywm.errors import RunError
+from raywm.schedules import Clock
 from raywm.search.population import Population, Seeded
 from raywm.search.shaping import repair
 from raywm.stored import Tree
@@ -24,11 +25,12 @@ class Search(ABC):
         self.mean = np.array(mean, np.float32)
         self.shapes: Sequence[tuple[int, ...]] = [self.mean.shape]  # Of the arrays that lie in the mean.
         self.generation = 0
+        self.clock = Clock()  # For the settings that follow a schedule.
 
     @property
     @abstractmethod
     def sigma(self) -> float:
-        """The typical spread of a parameter, for logs."""
+        """The typical standard deviation of a parameter, for logs."""
 
     @abstractmethod
     def ask(self) -> Population: ...
@@ -65,7 +67,7 @@ class Search(ABC):
             self._widen(self.settings.sigma / state["sigma_setting"])
 
     def _widen(self, factor: float) -> None:  # noqa: B027
-        """Scale a learned spread, so that a `sigma` mutated by PBT takes effect."""
+        """Scale a learned deviation, so that a `sigma` mutated by PBT takes effect."""
 
     def _sample(self, sigma: float | np.ndarray, last: np.ndarray | None = None) -> Seeded:
         mirrored = self.settings.population % 2 == 0

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from raywm.schedules import rate_at
 from raywm.search import optimisers
 from raywm.search.base import Search
 from raywm.search.low_rank import LowRank
@@ -20,7 +21,7 @@ class GradientSearch(Search):
         self.optimiser: Tree = {}
 
     def _decayed(self, name: str) -> float:
-        start = getattr(self.settings, name)
+        start = rate_at(getattr(self.settings, name), self.clock)
         decay = getattr(self.settings, f"{name}_decay")
         floor = getattr(self.settings, f"{name}_floor")
         return max(start * decay**self.generation, min(start, floor))
@@ -70,10 +71,10 @@ class ARS(GradientSearch):
         pairs = scores.reshape(-1, 2)
         count = self.settings.top or max(1, len(pairs) // 2)
         top = np.argsort(-pairs.max(1), kind="stable")[:count]
-        spread = pairs[top].std()
-        if spread:
+        deviation = pairs[top].std()
+        if deviation:
             weights = np.zeros(len(pairs))
-            weights[top] = pair_differences(scores)[top] / (len(top) * spread)
+            weights[top] = pair_differences(scores)[top] / (len(top) * deviation)
             self._ascend(population.combine(weights))
 
 
@@ -106,7 +107,7 @@ class PGPE(GradientSearch):
             toward_sigma += levels[pair] * (noise * noise - 1)
         if differences.any():
             self._ascend(self.sigmas * toward_mean / len(levels))
-        change = self.settings.sigma_learning_rate * toward_sigma / len(levels)
+        change = rate_at(self.settings.sigma_learning_rate, self.clock) * toward_sigma / len(levels)
         limit = self.settings.sigma_max_change
         self.sigmas = (self.sigmas * (1 + change.clip(-limit, limit))).astype(np.float32)
 

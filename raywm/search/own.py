@@ -40,13 +40,13 @@ class OwnSearch(Search):
         super().__init__(settings, mean, seed)
         arguments = (self.mean.copy(), settings.population, settings.sigma)
         self._search = user_code.instantiate(settings.method, AskTell, KEY, *arguments, **settings.kwargs)
-        self._spread = settings.sigma
+        self._sigma = settings.sigma
         self._asked = False
         self._note_state()
 
     @property
     def sigma(self) -> float:
-        return self._spread
+        return self._sigma
 
     def ask(self) -> Dense:
         if self._asked:
@@ -55,7 +55,7 @@ class OwnSearch(Search):
         self._asked = True
         members = np.array(self._search.ask(seeds.rng(self.seed, seeds.Purpose.NOISE, self.generation)))
         self._require_shape("ask()", members, (self.settings.population, len(self.mean)))
-        self._spread = float(members.std(0).mean())
+        self._sigma = float(members.std(0).mean())
         return Dense(members)
 
     def _update(self, population: Dense, scores: np.ndarray) -> None:

@@ -69,7 +69,7 @@ class Seeded:
     seeds: np.ndarray
     mirrored: bool = True
     last: np.ndarray | None = None  # Takes the last slot, for elitism.
-    spread: Callable[[list[NoiseSum]], Iterable[np.ndarray]] | None = None  # Runs the parts of a large sum elsewhere.
+    map_jobs: Callable[[list[NoiseSum]], Iterable[np.ndarray]] | None = None  # Runs the parts of a large sum.
 
     def __len__(self) -> int:
         return len(self.seeds) * (2 if self.mirrored else 1)
@@ -95,5 +95,5 @@ class Seeded:
         most_parts = max(1, SUM_BYTES // (8 * size))
         rows = max(16, PART_DRAWS // (size + SEEDING_DRAWS), math.ceil(len(used) / most_parts))
         parts = [NoiseSum(self.seeds[at], weights[at], size) for at in np.split(used, range(rows, len(used), rows))]
-        sums = self.spread(parts) if self.spread and len(parts) > 1 else (part.run() for part in parts)
+        sums = self.map_jobs(parts) if self.map_jobs and len(parts) > 1 else (part.run() for part in parts)
         return sum(sums, np.zeros(size))

@@ -15,6 +15,7 @@ from pydantic import (
 
 from raywm import user_code
 from raywm.errors import InputError, nearest
+from raywm.schedules import Rate, Schedule
 from raywm.settings import Decay, Fraction, Settings
 
 MAX_DENSE_BYTES = 2 * 2**30
@@ -47,8 +48,8 @@ class SearchBase(Settings):
 
 
 class GradientBase(SearchBase):
-    learning_rate: PositiveFloat = 0.03
-    """Step size at the start."""
+    learning_rate: Rate = 0.03
+    """Step size, before any decay."""
     learning_rate_decay: Decay = 1.0
     """Factor on the step size at each generation."""
     learning_rate_floor: NonNegativeFloat = 0.001
@@ -76,8 +77,8 @@ class OpenESSettings(ScheduledSigma):
 class NESSettings(ScheduledSigma):
     method: Literal["nes"] = "nes"
     """Log-rank utilities and plain ascent (Wierstra et al. 2014)."""
-    learning_rate: PositiveFloat = 0.01
-    """Step size at the start; the step is this over `sigma`."""
+    learning_rate: Rate = 0.01
+    """Step size, before any decay; the step is this over `sigma`."""
 
 
 class ARSSettings(ScheduledSigma):
@@ -102,7 +103,7 @@ class PGPESettings(GradientBase):
     """ClipUp's longest step. Default: twice the learning rate."""
     momentum: Fraction = 0.9
     """ClipUp's momentum."""
-    sigma_learning_rate: NonNegativeFloat = 0.1
+    sigma_learning_rate: NonNegativeFloat | Schedule = 0.1
     """Step size for σ."""
     sigma_max_change: float = Field(0.2, gt=0, lt=1)
     """Largest relative change of σ in a generation."""
@@ -168,14 +169,16 @@ class CMASettings(SearchBase):
         return super().memory(dimension) + 32 * self.population * dimension + covariance
 
 
-Choice = Literal["policy", "population", "sigma", "episodes"]
+Choosable = Literal["policy", "population", "sigma", "episodes"]
 
 
 class AutoSettings(SearchBase):
     method: Literal["auto"] = "auto"
     """Choose a search for the problem, and change it when progress stalls. Only `algorithm: es` has it."""
-    chooses: tuple[Choice, ...] = ()
+    chooses: tuple[Choosable, ...] = ()
     """What else it may choose and change. Default: each of these that the experiment does not give."""
+    costly: bool | Literal["auto"] = "auto"
+    """Spare real steps: keep generations and reviews small. `auto`: if the check finds that a step takes over 2 ms."""
 
     def idle(self) -> dict[str, str | None]:
         overruled = "sigma" in self.chooses and self.sigma != SearchBase.model_fields["sigma"].default
@@ -228,12 +231,14 @@ def _with_method(given: Any) -> Any:
         raise InputError(f"{method} cannot use low-rank noise. Use openes, nes or ars, or remove it.", "rank")
     if "rank" not in kind.model_fields:
         given = {key: value for key, value in given.items() if key != "rank"}
+    if "method" not in given:
+        return given
     return {**given, "method": method if kind is OwnSearchSettings else method.lower()}
 
 
 def _tag(given: Any) -> str:
     """Anything that is not a group goes to the default search, which says what a group looks like."""
-    method = given.get("method") if isinstance(given, dict) else getattr(given, "method", "openes")
+    method = given.get("method", "openes") if isinstance(given, dict) else getattr(given, "method", "openes")
     return str(method) if method in METHODS else "own"
 
 

@@ -64,8 +64,8 @@ def test_the_seed_alone_decides_the_policy(launch):
 
 
 def test_pairs_share_training_seeds_and_validation_has_its_own(launch, monkeypatch):
-    seen, score = [], evolution.score
-    monkeypatch.setattr(evolution, "score", lambda *given: seen.append(given[3]) or score(*given))
+    seen, score = [], evolution.start_scoring
+    monkeypatch.setattr(evolution, "start_scoring", lambda *given: seen.append(given[3]) or score(*given))
     run = launch(toy(episodes=3))
     seeds = np.array(seen)  # [generation, member, episode]
     assert np.array_equal(seeds[:, 0::2], seeds[:, 1::2])

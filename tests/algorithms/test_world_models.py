@@ -10,6 +10,9 @@ import raywm
 from raywm import seeds
 from raywm.algorithms.base import Host
 from raywm.algorithms.registry import parse_experiment
+from raywm.algorithms.world_models import budget
+from raywm.algorithms.world_models.fitting import learning_rate
+from raywm.data.episode import Episode
 from raywm.data.shards import Shard
 from raywm.data.store import Store
 from raywm.experiments.document import Document
@@ -17,6 +20,7 @@ from raywm.models.inference import LocalModels
 from raywm.policies.frames import FrameSettings
 from raywm.rollouts.pool import LocalPool
 from raywm.runs.loading import load_plan
+from raywm.schedules import Clock, Schedule
 from raywm.worlds.learned.latent import Impatient
 from raywm.worlds.real.description import describe
 from raywm.worlds.settings import EnvSettings
@@ -246,7 +250,51 @@ def test_auto_collection_takes_half_of_a_short_budget_and_its_choice_repeats_the
     run = launch(CHASE, settings)
     assert (column(run, "episodes")[-1], column(run, "stage")[-1]) == (120 / 6, "evolve")
     assert any("collect.episodes=20 " in note for note in notes(run))
+    assert run.trial().status().chosen["collect.episodes"] == 20
     assert last(launch(CHASE, settings | {"collect": {"episodes": 20}})) == last(run)
+
+
+def test_a_budget_that_cuts_nothing_changes_nothing(launch):
+    settings = TINY | {"collect": {"episodes": "auto"}, "env.max_steps": 2, "stop": {"iterations": 2}}
+    plain = launch(CHASE, settings)
+    budgeted = launch(CHASE, settings | {"stop.env_steps": 10**9})
+    assert column(budgeted, "episodes").tolist() == column(plain, "episodes").tolist() == [32, 64]
+
+
+def test_the_budget_counts_the_workers_that_the_pool_has(monkeypatch):
+    monkeypatch.setattr(budget, "_seconds_a_batch", lambda *_: (1e-9, 1e-9))
+    given = CHASE | {"collect": {}, "stop": {"minutes": 1}, "workers": "auto", "resources": {"threads": 4}}
+    first = [Episode(np.zeros((2, 16, 16, 3)), np.zeros((1, 2)), np.zeros(1), False)] * 8
+    cost = budget.EpisodeCost(steps=1, seconds=0.999)
+    fitted = [budget.fit_to_budget(parse_experiment(given), None, first, cost, workers) for workers in (1, 10)]
+    assert [lengths.episodes for lengths in fitted] == [12, 120]
+
+
+def test_collection_is_cut_into_episodes_for_many_workers_and_gives_the_same_shards(tiny, tmp_path):
+    tiny.code.activate()
+    settings = parse_experiment(tiny.trial().record().experiment | {"collect": {"episodes": 11}})
+
+    def collected(workers):
+        pool = LocalPool()
+        pool.workers = workers
+        batches = []
+        pool.start = lambda batch: (batches.append(len(batch.jobs)), LocalPool.start(pool, batch))
+        store = Store(tmp_path / str(workers))
+        steps = settings.build(Host(pool, store)).step().env_steps
+        return batches[0], steps, [store.get(name) for name in sorted(store.names())]
+
+    whole, cut = collected(1), collected(16)
+    assert (whole[0], cut[0]) == (2, 11)
+    assert whole[1:] == cut[1:]
+    assert settings.size(settings.described).jobs >= 11
+
+
+def test_rates_and_the_length_of_a_dream_follow_schedules(launch):
+    level = {"iterations": [[0, 0.003]]}
+    dream = {"max_steps": {"iterations": [[4, 2], [5, 4]]}, "endings": "expected"}
+    run = launch(CHASE, TINY | {"world_model.vae.learning_rate": level, "dream": dream})
+    assert column(run, "episode_length").tolist() == [2, 4]
+    assert learning_rate(Schedule(iterations=((0, 1.0), (4, 3.0))), Clock(iterations=1), 99, 100) == 1.5
 
 
 def test_auto_batches_fit_the_minutes_once_and_a_given_number_wins(launch, monkeypatch):
@@ -267,6 +315,8 @@ def test_three_keys_choose_the_search_and_a_recorded_or_given_one_stays():
 
     assert chosen(three_keys) == ("openes", 64, True)
     assert chosen(three_keys | {"policy": {"normalise": False}}) == ("openes", 64, False)
+    assert chosen(three_keys | {"search": {"sigma": 0.1}}) == ("openes", 64, True)
+    assert chosen(three_keys | {"search": {"population": 16}}) == ("openes", 16, True)
     assert chosen(three_keys | {"search": {"method": "cma"}}) == ("cma", 32, False)
     assert chosen(three_keys, read_inputs=False) == ("cma", 32, False)
 
@@ -287,7 +337,7 @@ def test_a_trial_begun_in_bf16_goes_on_in_fp32_where_there_is_none(tiny, tmp_pat
     assert algorithm.arenas.reference(algorithm.model.tree()).precision == "auto"
     algorithm.load(algorithm.state())
     assert algorithm.model.precision == "fp32"
-    assert "goes on in fp32" in algorithm.step()["warning"]
+    assert "goes on in fp32" in algorithm.step().warnings[0]
 
 
 def test_giving_up_early_does_not_pay():
@@ -299,10 +349,13 @@ def test_giving_up_early_does_not_pay():
     assert (sum(step[1][0] for step in steps), [step[3][0] for step in steps]) == (-200, [False, False, True])
 
 
-@pytest.mark.parametrize("ends", [False, True])
-def test_running_out_of_patience_is_recorded_as_an_ending_only_on_request(ends, launch):
+@pytest.mark.parametrize(
+    ("changes", "ends"),
+    [({}, True), ({"world": "real"}, False), ({"patience": {"steps": 2, "terminates": False}}, False)],
+)
+def test_running_out_of_patience_is_recorded_as_an_ending_for_a_dream(changes, ends, launch):
     idle = {"env": {"id": "MountainCar-v0", "max_steps": 6}, "patience": 2, "stop.iterations": 1}
-    run = launch(CHASE, TINY | idle | {"collect.patience_ends": ends})
+    run = launch(CHASE, TINY | idle | changes)
     (file,) = run.path.glob("trials/*/data/episodes-*")
     recorded = [(len(episode.rewards), episode.terminated) for episode in Shard(file, file).episodes()]
     assert recorded == [(2, ends)] * 3

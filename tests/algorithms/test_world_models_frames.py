@@ -78,12 +78,12 @@ def test_the_newest_frame_of_a_stack_changes_the_action(launch):
 
 
 def test_a_run_stored_before_frames_were_inspected_keeps_its_conversion(launch):
-    old_way = noise(FLOATS, **{"frames.inspect": False, "world_model.vae.start_from_mean": False})
+    old_way = noise(FLOATS, **{"frames.range": "dtype", "world_model.vae.start_from_mean": False})
     run = launch(CHASE, old_way)
     record = stored.read_json(run.trial().path / "trial.json")
     recorded = read_document(run.path / "experiment.yaml").values
     for values in (record["experiment"], recorded):
-        for newer in ("inspect", "layout", "range", "channels", "stack"):
+        for newer in ("layout", "range", "channels", "stack"):
             del values["frames"][newer]
     stored.write_json(run.trial().path / "trial.json", record)
     write_yaml(run.path / "experiment.yaml", recorded, "")
@@ -100,4 +100,4 @@ def test_the_episodes_and_model_of_an_earlier_release_are_reused(launch, tmp_pat
     if key == "data":
         settings |= {"world_model.hidden": 8, "world_model.latent": 4}
     frames = launch(unsaid, settings).policy().frames
-    assert (frames.size, frames.inspect) == (raywm.open_run(old).policy().frames.size, False)
+    assert (frames.size, frames.range) == (raywm.open_run(old).policy().frames.size, (0, 255))

@@ -142,7 +142,7 @@ def test_a_dream_pays_no_more_than_its_limit(predicted, paid):
     model = WorldModel(SMALL).requires_grad_(False)
     model.m.outcome.weight.zero_()
     model.m.outcome.bias.fill_(predicted)
-    world = dream_of(model, max_reward=2.0)
+    world = dream_of(model, reward_bounds=(-np.inf, 2.0))
     world.reset(np.array([4]), None)
     assert world.step(np.ones((1, 2), np.float32))[1].tolist() == [paid]
 

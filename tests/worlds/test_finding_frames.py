@@ -133,10 +133,13 @@ def test_the_user_overrules_each_guess():
     assert np.array_equal(seen(COLOUR // 16, range=(0, 15)), COLOUR // 16 * 17)
 
 
-def test_without_inspection_shape_and_type_decide():
-    assert np.array_equal(seen(GREYS, inspect=False), np.dstack(GREYS[:3]))
-    assert np.array_equal(seen(COLOUR.astype("f"), inspect=False), 255 * (COLOUR > 0))
-    assert found(TABLE, renders=True, inspect=False).source == "observation"
+def test_the_type_alone_can_decide_the_range():
+    assert np.array_equal(seen(COLOUR.astype("f"), range="dtype"), 255 * (COLOUR > 0))
+    assert np.array_equal(seen(COLOUR // 16, 0, 15, range="dtype"), COLOUR // 16)
+
+
+def test_a_grey_image_counts_as_three_channels():
+    assert np.array_equal(seen(GREYS[0], channels=3), np.dstack([GREYS[0]] * 3))
 
 
 @pytest.mark.parametrize("table", [TABLE, spaces.Box(0, 1, (30, 8)), spaces.Box(-9, 9, (12, 12))])
@@ -173,7 +176,7 @@ def test_the_note_says_how_the_image_is_read():
         (spaces.Dict(a=TABLE), {"key": "b"}, r"frames.key: .*Its images: \['a'\]"),
         (TABLE, {"layout": "hwc"}, r"frames.layout: names 3 axes"),
         (TABLE, {"stack": 2}, "frames.stack: is 2"),
-        (TABLE, {"channels": 3}, "frames.channels: is 3"),
+        (TABLE, {"channels": 2}, "frames.channels: is 2"),
         (TABLE, {"range": [[0, 1], [0, 2]]}, "frames.range: needs one"),
     ],
 )

@@ -1,26 +1,41 @@
 """`algorithm: es`."""
 
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from raywm.algorithms.base import Algorithm, Evaluation, Host
-from raywm.algorithms.es.evolution import Evolution, member_fitness
+from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
+from raywm.algorithms.es.evolution import Evolution, Playing, member_fitness
 from raywm.algorithms.es.settings import ESExperiment
 from raywm.policies.policy import Policy
-from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.rollouts.pool import Future
+from raywm.rollouts.scoring import Arena, Scores, start_scoring
+from raywm.schedules import Clock
 from raywm.search.population import Dense
 from raywm.search.shaping import lower_tail
 from raywm.stored import Tree
 
 
+@dataclass
+class _Generation:
+    """One that has been settled, and not yet learned from."""
+
+    evolution: Evolution  # As it was at that time.
+    clock: Clock
+    playing: Playing | None = None
+
+
 class ES(Algorithm):
+    """Under `lag`, a generation is drawn around the mean as it was that many generations earlier."""
+
     atomic_step = True
 
     def __init__(self, settings: ESExperiment, host: Host) -> None:
         super().__init__(settings, host)
         self.arena = settings.arena(self.described)
-        self.evolution = Evolution(settings, host, self.arena.network)
+        self.evolution = Evolution(settings, host, self.arena.network, by_task=settings.tasks is not None)
+        self._lag = settings.generations_ahead
+        self._ahead: list[_Generation] = []
 
     def start(self) -> None:
         self.evolution.warm_start()
@@ -29,20 +44,50 @@ class ES(Algorithm):
     def _tail(self) -> float:
         return self.settings.tail if self.settings.objective == "cvar" else 1.0
 
-    def _training_arena(self) -> Arena:
-        world = self.settings.training_world(self.described, self.evolution.search.generation)
+    def _training_arena(self, clock: Clock) -> Arena:
+        world = self.settings.training_world(self.described, clock)
         return replace(self.arena, world=world, fitness=self.settings.training_fitness(self.described))
 
-    def step(self) -> Tree:
-        by_task = self.settings.tasks is not None
-        steps, metrics = self.evolution.generation(self._training_arena(), self.settings.block, self._tail, by_task)
-        return {"env_steps": steps, **metrics}
+    def play_ahead(self) -> None:
+        """Give the workers the next generation, and those that may overlap with it."""
+        while len(self._ahead) <= self._lag:
+            number = self.evolution.search.generation + len(self._ahead)
+            evolution = self.evolution.copy_for(number) if self._lag else self.evolution
+            self._ahead.append(_Generation(evolution, self.clock))
+        # One worker has no idle time to fill.
+        for generation in self._ahead if self.pool.workers > 1 else self._ahead[:1]:
+            self._play(generation)
 
-    def fitness_of_mean(self, starts: np.ndarray) -> tuple[float, Scores]:
-        """What the search's mean would score as a member, on these training episodes."""
-        arena = self.evolution.as_now(self._training_arena())
-        played = score(self.pool, arena, Dense(self.evolution.search.mean[None]), starts[None], self.settings.block)
-        return float(member_fitness(played, arena.survival_bonus, self._tail)[0]), played
+    def _play(self, generation: _Generation) -> Playing:
+        if generation.playing is None:
+            arena = self._training_arena(generation.clock)
+            generation.playing = generation.evolution.ask(arena, self.settings.block, background=self._lag > 0)
+        return generation.playing
+
+    def step(self) -> Iteration:
+        self.play_ahead()
+        generation = self._ahead[0]
+        playing = self._play(generation)
+        generation.playing = None  # If it fails, the next step plays it anew.
+        done = self.evolution.tell(playing, self.clock, self._tail)
+        del self._ahead[0]
+        return done
+
+    def steps_ahead(self) -> int:
+        """Play out the generations that are under way, so that their steps are the same on any workers."""
+        return sum(self._play(generation).scores.result().steps for generation in self._ahead)
+
+    def finish(self) -> int:
+        return wind_down([generation.playing.scores for generation in self._ahead if generation.playing])
+
+    def score_mean(self, starts: np.ndarray) -> Future[Scores]:
+        """Play the search's mean as a member, on these training episodes."""
+        arena = self.evolution.with_learned(self._training_arena(self.clock))
+        mean = Dense(self.evolution.search.mean[None])
+        return start_scoring(self.pool, arena, mean, starts[None], self.settings.block, background=self._lag > 0)
+
+    def fitness(self, played: Scores) -> np.ndarray:
+        return member_fitness(played, self.arena.survival_bonus, self._tail)
 
     def policy(self) -> Policy:
         arena = self.arena
@@ -55,14 +100,37 @@ class ES(Algorithm):
             choice=self.evolution.choice.rule(arena.chooser),
         )
 
-    def evaluate(self) -> Evaluation:
-        played = self.validate(self.evolution.as_now(self.arena), self.evolution.search.mean)
-        (returns,) = played.returns
-        metrics = {"eval_worst_tenth": float(lower_tail(returns, 0.1))} if self.settings.tasks else {}
-        return Evaluation(returns, played.steps, metrics, played.infos)
+    def start_evaluation(self) -> Future[Evaluation]:
+        return self.validate_mean(self.arena)
+
+    def validate_mean(self, arena: Arena) -> Future[Evaluation]:
+        def measure(played: Scores) -> Tree:
+            return {"eval_worst_tenth": float(lower_tail(played.returns[0], 0.1))} if self.settings.tasks else {}
+
+        return self.start_validating(self.evolution.with_learned(arena), self.evolution.search.mean, measure=measure)
 
     def state(self) -> Tree:
-        return self.evolution.state()
+        ahead = [{"evolution": each.evolution.state(), "clock": asdict(each.clock)} for each in self._ahead]
+        return {**self.evolution.state(), "ahead": ahead if self._lag else []}
 
     def load(self, state: Tree) -> None:
+        self.cancel()
         self.evolution.load(state)
+        self._ahead = []
+        for each in state["ahead"]:
+            evolution = self.evolution.copy_for(0)
+            evolution.load(each["evolution"])
+            self._ahead.append(_Generation(evolution, Clock(**each["clock"])))
+
+    def cancel(self) -> None:
+        for generation in self._ahead:
+            if generation.playing:
+                generation.playing.scores.cancel()
+
+
+def wind_down(futures: list[Future[Scores]]) -> int:
+    """Give up these episodes, and count the steps of those that were played."""
+    steps = sum(future.result().steps for future in futures if future.done())
+    for future in futures:
+        future.cancel()
+    return steps

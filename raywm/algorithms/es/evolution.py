@@ -1,29 +1,44 @@
 """A search and its normaliser, advanced one generation at a time. ES, ES-MAML and World Models all evolve with it."""
 
+import copy
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from raywm import seeds
-from raywm.algorithms.base import Host
+from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.es.choosing import NOW_SAMPLING, ChoiceState
 from raywm.algorithms.es.settings import INIT, Evolving
-from raywm.algorithms.returns import FLAT, return_metrics
+from raywm.algorithms.returns import FLAT
 from raywm.infos import mean_info
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
-from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.rollouts.pool import Future
+from raywm.rollouts.scoring import Arena, Scores, start_scoring
+from raywm.schedules import Clock
 from raywm.search import shaping
 from raywm.search.base import Search
-from raywm.search.population import Seeded
+from raywm.search.population import Population, Seeded
 from raywm.search.registry import make_search
 from raywm.stored import Tree
 
 
+@dataclass(frozen=True)
+class Playing:
+    """A generation that the workers have been given."""
+
+    arena: Arena
+    population: Population
+    scores: Future[Scores]
+    began: float
+
+
 class Evolution:
-    def __init__(self, settings: Evolving, host: Host, network: Network) -> None:
+    def __init__(self, settings: Evolving, host: Host, network: Network, by_task: bool = False) -> None:
+        self._by_task = by_task
         self._settings = settings
         self._host = host
         self._network = network
@@ -33,6 +48,7 @@ class Evolution:
         self.search = self._search_from(start)
         self.normaliser = network.for_images(Normaliser.empty(network.inputs)) if settings.policy.normalise else None
         self.choice = ChoiceState()
+        self._told_at = 0.0
 
     def _search_from(self, start: np.ndarray) -> Search:
         return make_search(self._settings.search, start, self._settings.seed, self._network.shapes)
@@ -44,29 +60,43 @@ class Evolution:
             self.normaliser = self.normaliser and (saved.normaliser or self.normaliser)
             self.choice.sampling = saved.choice.sample and self._settings.policy.sample == "auto"
 
-    def as_now(self, arena: Arena) -> Arena:
+    def with_learned(self, arena: Arena) -> Arena:
         """The arena with all that has been learned beside the parameters."""
         return replace(arena, normaliser=self.normaliser, chooser=self.choice.chooser(arena.chooser))
 
-    def generation(self, arena: Arena, block: int | None, tail: float = 1.0, by_task: bool = False) -> tuple[int, Tree]:
-        """Ask, score, tell. Gives the steps taken and the metrics."""
-        arena = replace(self.as_now(arena), gather_statistics=self.normaliser is not None)
-        same_episodes = self._same_episodes(by_task)
+    def copy_for(self, generation: int) -> Self:
+        """A copy that asks for a later generation around the present mean, whatever this one learns meanwhile."""
+        other = copy.copy(self)
+        other.search = self._search_from(self.search.mean)
+        other.load(self.state())
+        other.search.generation = generation
+        return other
+
+    def ask(self, arena: Arena, block: int | None, background: bool = False) -> Playing:
+        arena = replace(self.with_learned(arena), gather_statistics=self.normaliser is not None)
         population = self.search.ask()
         began = time.perf_counter()
-        played = score(self._host.pool, arena, population, self._episode_seeds(same_episodes), block)
-        seconds = time.perf_counter() - began
+        scores = start_scoring(self._host.pool, arena, population, self._episode_seeds(), block, background)
+        return Playing(arena, population, scores, began)
+
+    def tell(self, playing: Playing, clock: Clock, tail: float = 1.0) -> Iteration:
+        """Wait for a generation, and learn from it."""
+        arena = playing.arena
+        population = playing.population
+        played = playing.scores.result()
+        # A generation that was played ahead began during earlier iterations, which have counted that time.
+        seconds = time.perf_counter() - max(playing.began, self._told_at)
         fitness = member_fitness(played, arena.survival_bonus, tail)
         # Where each pair meets its own task, only the two members of a pair can be compared.
-        pairs_only = by_task and not same_episodes and len(fitness) % 2 == 0 and np.isfinite(fitness).any()
+        pairs_only = self._by_task and not self._same_episodes and len(fitness) % 2 == 0 and np.isfinite(fitness).any()
+        self.search.clock = clock
         # The update regenerates each member's noise. That is slow, so the workers share the work.
         if isinstance(population, Seeded):
-            population = replace(population, spread=self._host.pool.map)
+            population = replace(population, map_jobs=self._host.pool.map)
         informative = self.search.tell(population, shaping.within_pairs(fitness) if pairs_only else fitness)
         if self.normaliser and played.statistics:
             self.normaliser = self._network.for_images(self.normaliser.merge(played.statistics))
         metrics: Tree = {
-            **return_metrics(played.returns.mean(1)),
             **mean_info(played.infos, "train_info_"),
             "episode_length": float(played.lengths.mean()),
             "sigma": self.search.sigma,
@@ -74,28 +104,30 @@ class Evolution:
         }
         if played.fitness is not None:
             metrics["train_fitness_mean"] = float(fitness[np.isfinite(fitness)].mean())
-        may_switch = self._may_start_sampling(arena)
-        if self.choice.note(played, fitness, may_switch):
-            metrics["warning"] = NOW_SAMPLING
+        done = Iteration(played.steps, returns=played.returns.mean(1), metrics=metrics)
+        if self.choice.note(played, fitness, self._may_start_sampling(arena)):
+            done.warnings.append(NOW_SAMPLING)
         elif not informative:
-            metrics["warning"] = FLAT
-        return played.steps, metrics
+            done.warnings.append(FLAT)
+        self._told_at = time.perf_counter()
+        return done
 
     def _may_start_sampling(self, arena: Arena) -> bool:
         """Members that tie around a saved policy may all be playing well."""
         policy = self._settings.policy
         return arena.chooser is not None and policy.sample == "auto" and not policy.init
 
-    def _same_episodes(self, by_task: bool) -> bool:
+    @property
+    def _same_episodes(self) -> bool:
         settings = self._settings
         if settings.same_episodes != "auto":
             return settings.same_episodes
-        return not settings.search.paired or (by_task and settings.search.compares_pairs)
+        return not settings.search.paired or (self._by_task and settings.search.compares_pairs)
 
-    def _episode_seeds(self, same_episodes: bool) -> np.ndarray:  # [P, E]
+    def _episode_seeds(self) -> np.ndarray:  # [P, E]
         settings = self._settings
         members = settings.search.population
-        groups = np.zeros(members, int) if same_episodes else np.arange(members) // 2
+        groups = np.zeros(members, int) if self._same_episodes else np.arange(members) // 2
         drawn = [
             seeds.episode(settings.seed, seeds.Purpose.TRAIN, self.search.generation, group, 0, episode)
             for group in range(groups[-1] + 1)
@@ -110,7 +142,7 @@ class Evolution:
     def load(self, state: Tree) -> None:
         self.search.load(state["search"])
         self.normaliser = state["normaliser"] and Normaliser(**state["normaliser"])
-        self.choice = ChoiceState(**state.get("choice", {}))
+        self.choice = ChoiceState(**state["choice"])
 
 
 def member_fitness(played: Scores, survival_bonus: float, tail: float) -> np.ndarray:

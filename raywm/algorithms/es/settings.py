@@ -1,16 +1,19 @@
 """Settings of `algorithm: es`, and the part of them that other evolving algorithms share."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from raywm import spaces
+from raywm import spaces, user_code
 from raywm.algorithms.base import Algorithm, Host
-from raywm.algorithms.es.course import HIDDEN_LAYERS, Course, plain_settings
+from raywm.algorithms.es.attempts import COSTLY_LAG, COSTLY_STEP, HIDDEN_LAYERS, Attempt
 from raywm.algorithms.es.notes import network_notes
-from raywm.algorithms.experiment import Experiment, Sizing
+from raywm.algorithms.experiment import Sizing
+from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
 from raywm.data.store import Store, find_files
 from raywm.errors import InputError
@@ -19,10 +22,12 @@ from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.policy import Policy, read_policy
 from raywm.rollouts.fitness import Fitness, FitnessSettings
 from raywm.rollouts.scoring import Arena, block_rows, count_blocks, member_bytes
-from raywm.search.settings import Choice, OpenESSettings, SearchSettings
+from raywm.schedules import Clock, Length, length_at
+from raywm.search.settings import AutoSettings, Choosable, OpenESSettings, SearchSettings
 from raywm.settings import Decay
 from raywm.stored import Tree
 from raywm.worlds.base import WorldSpec
+from raywm.worlds.clipped import Clipped
 from raywm.worlds.real.description import EnvDescription, describe
 from raywm.worlds.real.mujoco.entry import with_suggested_search
 from raywm.worlds.settings import TaskSettings, named
@@ -58,7 +63,7 @@ def _saved_policy(path: str) -> Policy:
         raise InputError(error.message, "policy.init") from None
 
 
-class Evolving(Experiment):
+class Evolving(RegisteredExperiment):
     policy: PolicySettings = PolicySettings()
     """The network that acts."""
     search: SearchSettings = OpenESSettings()
@@ -72,11 +77,14 @@ class Evolving(Experiment):
 
     `auto`: all, for `cem`, `cma` and your own search, and for `pgpe` on a family of tasks.
     """
+    reward_clip: tuple[float | None, float | None] | None = None
+    """The least and the most that a step pays in training, as in `[-1, 1]` or `[null, 0.7]`. Default: no limits."""
 
     structural: ClassVar[tuple[str, ...]] = (
         "env",
         "policy",
         "tasks",
+        "lag",
         "search.method",
         "search.diagonal",
         "search.optimizer",
@@ -85,17 +93,29 @@ class Evolving(Experiment):
     )
 
     @classmethod
-    def can_set_itself(cls) -> bool:
-        """Only plain ES can. A subclass that builds another algorithm expects a plain search."""
-        return cls.build is ESExperiment.build
+    def has_auto(cls) -> bool:
+        """Whether `search.method` may be `auto`."""
+        return False
 
     @model_validator(mode="after")
     def _has_its_search(self) -> Self:
-        if self.search.method == "auto" and not self.can_set_itself():
+        if self.search.method == "auto" and not self.has_auto():
             raise InputError(
                 f"auto is for algorithm: es. Give {self.algorithm} a method such as openes.", "search.method"
             )
         return self
+
+    @model_validator(mode="after")
+    def _clips_to_something(self) -> Self:
+        low, high = self.reward_bounds()
+        if low >= high:
+            raise InputError("needs a low below a high, as in [-1, 1].", "reward_clip")
+        return self
+
+    def reward_bounds(self, action_repeat: int = 1) -> tuple[float, float]:
+        """`reward_clip` for an action that is held this many steps."""
+        low, high = self.reward_clip or (None, None)
+        return -math.inf if low is None else low * action_repeat, math.inf if high is None else high * action_repeat
 
     def size_search(self, arena: Arena, block: int | None) -> Sizing:
         size = arena.network.size
@@ -114,6 +134,7 @@ class Evolving(Experiment):
             episodes=members * self.episodes * (1 + queries),
             memory=self._memory(arena, block, rank),
             notes=tuple(network_notes(arena, self.policy.normalise)),
+            limit="a smaller block" if self.block else "a larger search.population",
         )
 
     def _check_policy(self, arena: Arena) -> None:
@@ -187,12 +208,12 @@ class ESExperiment(Evolving):
     """Taken off each step's reward in training. `auto` is the healthy reward of Gymnasium's MuJoCo tasks."""
     fitness: Annotated[FitnessSettings | None, BeforeValidator(named)] = None
     """What an episode is worth in training, as `file.py:name` or `{id, kwargs}`. Default: its return."""
-    train_steps: PositiveInt | None = None
+    train_steps: Length | None = None
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
-    train_steps_growth: NonNegativeInt = 0
-    """Added to `train_steps` at each generation, so that a policy cannot settle on failing just after the cut."""
     train_integrator: Literal["euler", "implicitfast"] | None = None
     """MuJoCo's integrator in training, at a quarter of RK4's cost. Validation keeps the model's own."""
+    lag: Annotated[int, Field(ge=0, le=8)] | Literal["auto"] = "auto"
+    """Generations that start before the present one has ended. `auto` is 3 under `search.costly`, and else 0."""
 
     read_if: ClassVar = {"tail": ("objective", "cvar")}
 
@@ -203,15 +224,34 @@ class ESExperiment(Evolving):
         return self
 
     @model_validator(mode="after")
-    def _has_a_cut_to_grow(self) -> Self:
-        if self.train_steps_growth and self.train_steps is None:
-            raise InputError("needs `train_steps`, the length that it grows from.", "train_steps_growth")
+    def _can_lag(self) -> Self:
+        if self.generations_ahead and not self.search.paired:
+            message = f"{self.search.method} needs each generation's scores before the next. Use openes, or remove it."
+            raise InputError(message, "lag")
         return self
+
+    @property
+    def generations_ahead(self) -> int:
+        if self.lag != "auto":
+            return self.lag
+        return COSTLY_LAG if self.search.method == "auto" and self.search.costly is True else 0
+
+    def fitted_to(self, step_seconds: float | None) -> Self:
+        fitted = self
+        if self.search.method == "auto" and self.search.costly == "auto":
+            costly = step_seconds is not None and step_seconds > COSTLY_STEP
+            fitted = self.model_copy(update={"search": self.search.model_copy(update={"costly": costly})})
+        return fitted.model_copy(update={"lag": fitted.generations_ahead})
+
+    @classmethod
+    def has_auto(cls) -> bool:
+        """A subclass that builds another algorithm expects a plain search."""
+        return cls.build is ESExperiment.build
 
     @classmethod
     def with_defaults_from_inputs(cls, given: Tree) -> Tree:
         given = with_suggested_search(super().with_defaults_from_inputs(given))
-        return _with_open_choices(given) if cls.can_set_itself() else given
+        return _with_open_choices(given) if cls.has_auto() else given
 
     def describe(self) -> EnvDescription:
         return describe(self.env, self.tasks)
@@ -223,7 +263,7 @@ class ESExperiment(Evolving):
         chooser = Chooser.find(space, described.action_space, self.policy.sample is True, self.policy.mask)
         return Arena(described.world, network, survival_bonus=bonus, chooser=chooser)
 
-    def training_world(self, described: EnvDescription, generation: int = 0) -> WorldSpec:
+    def training_world(self, described: EnvDescription, clock: Clock) -> WorldSpec:
         world = described.world
         if self.train_integrator:
             if world.simulator_name != "mujoco.batch":
@@ -232,52 +272,91 @@ class ESExperiment(Evolving):
                     "train_integrator",
                 )
             world = world.with_integrator(self.train_integrator)
-        if self.train_steps is None:
-            return world
-        return Shortened(world, self.train_steps + generation * self.train_steps_growth)
+        training = Clipped(world, self.reward_bounds()) if self.reward_clip else world
+        return Shortened(training, length_at(self.train_steps, clock)) if self.train_steps else training
 
     def training_fitness(self, described: EnvDescription) -> Fitness | None:
         return Fitness(self.fitness, described.actions) if self.fitness else None
 
+    def for_attempt(self, attempt: Attempt, described: EnvDescription) -> Self:
+        """The plain settings with which `auto` trains at this point."""
+        given = self.search
+        assert isinstance(given, AutoSettings)
+        policy = self.policy.model_copy(update=attempt.network(given))
+        search = attempt.search(given, policy.kind == "linear", described.inputs)
+        episodes = attempt.episodes(given, self.episodes)
+        changes = {"policy": policy, "search": search, "episodes": episodes, "lag": self.generations_ahead}
+        return self.model_copy(update=changes)
+
     def size(self, described: EnvDescription) -> Sizing:
         if self.search.method == "auto":
             # The second attempt has the larger network, and must not be refused in the middle of a run.
-            plain_settings(self, Course(attempt=1), described.inputs).size(described)
-            return plain_settings(self, Course(), described.inputs).size(described)
-        self.training_world(described)
+            self.for_attempt(Attempt(number=1), described).size(described)
+            sizing = self.for_attempt(Attempt(), described).size(described)
+            return replace(sizing, notes=(*self._costly_note(), *sizing.notes))
+        self.training_world(described, Clock())
         fitness = self.training_fitness(described)
         if fitness:
             fitness.load()
         sizing = self.size_search(self.arena(described), self.block)
-        if self.train_steps is None or self.train_steps_growth:
+        jobs = sizing.jobs * (1 + self.generations_ahead)
+        sizing = replace(sizing, jobs=jobs, notes=(*self._why_not_auto(), *sizing.notes))
+        if not isinstance(self.train_steps, int):
             return sizing
         episode_steps = min(self.train_steps, described.world.max_steps or self.train_steps)
         return replace(sizing, steps=sizing.episodes * episode_steps)
+
+    def _costly_note(self) -> Iterator[str]:
+        if self.search.method == "auto" and self.search.costly is True:
+            yield (
+                f"A step is costly, so generations stay small, and overlap with lag={self.generations_ahead}. "
+                "To overrule this, set search.costly: false."
+            )
+
+    def _why_not_auto(self) -> Iterator[str]:
+        given = self.model_dump(exclude_unset=True)
+        keys = _keys_against_auto(given)
+        if self.has_auto() and keys and "method" not in given.get("search", {}):
+            yield (
+                f"With {' and '.join(keys)} and no search.method, the search is openes in place of auto, "
+                f"and the network stays policy.kind={self.policy.kind}."
+            )
 
     def check_inputs(self, described: EnvDescription) -> None:
         self.check_init(self.arena(described).network)
 
     def build(self, host: Host) -> Algorithm:
-        from raywm.algorithms.es.algorithm import ES
-        from raywm.algorithms.es.auto import AutoES
+        if self.search.method == "auto":
+            return user_code.resolve("raywm.algorithms.es.auto:AutoES", "algorithm")(self, host)
+        return super().build(host)
 
-        return AutoES(self, host) if self.search.method == "auto" else ES(self, host)
+
+def _keys_against_auto(given: Tree) -> list[str]:
+    """Those of an experiment's keys that make OpenES the default search."""
+    policy = given.get("policy") or {}
+    keys = [f"search.{name}" for name in given.get("search", {}) if name not in AutoSettings.model_fields]
+    if policy.get("kind", "mlp") not in ("linear", "mlp", "cnn"):
+        keys.append("policy.kind")
+    if policy.get("init"):
+        keys.append("policy.init")
+    if given.get("tasks") is not None:
+        keys.append("tasks")
+    return keys
 
 
 def _with_open_choices(given: Tree) -> Tree:
     """Make `auto` the search of a plain experiment that names none, and tell it what the user has left open."""
     policy = given.get("policy") or {}
-    if not isinstance(policy, dict):
+    search = given.get("search", {})
+    if not isinstance(policy, dict) or not isinstance(search, dict):
         return given
-    kind = policy.get("kind", "mlp")
-    plain = kind in ("linear", "mlp", "cnn") and not policy.get("init") and given.get("tasks") is None
-    search = given.get("search", {"method": "auto"} if plain else None)
-    if not isinstance(search, dict) or str(search.get("method")).strip().lower() != "auto":
+    method = search.get("method", "openes" if _keys_against_auto(given) else "auto")
+    if str(method).strip().lower() != "auto":
         return given
     said = {*search, *given.keys() & {"episodes"}}
     if policy.keys() & {"kind", "hidden", "activation"}:
         said.add("policy")
-    chooses = [name for name in get_args(Choice) if name not in said]
-    if kind in ("mlp", "cnn") and "policy" in said:
+    chooses = [name for name in get_args(Choosable) if name not in said]
+    if policy.get("kind", "mlp") in ("mlp", "cnn") and "policy" in said:
         given = {**given, "policy": {"activation": HIDDEN_LAYERS["activation"], **policy}}
-    return {**given, "search": {"chooses": chooses, **search}}
+    return {**given, "search": {"method": "auto", "chooses": chooses, **search}}

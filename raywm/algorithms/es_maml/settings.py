@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.es.settings import ESExperiment
 from raywm.policies.adaptation import AdaptSettings
 from raywm.rollouts.scoring import Arena
@@ -19,7 +18,6 @@ class ESMAMLExperiment(ESExperiment):
     def arena(self, described: EnvDescription) -> Arena:
         return replace(super().arena(described), adaptation=self.adapt)
 
-    def build(self, host: Host) -> Algorithm:
-        from raywm.algorithms.es_maml.algorithm import ESMAML
-
-        return ESMAML(self, host)
+    @classmethod
+    def has_auto(cls) -> bool:
+        return False

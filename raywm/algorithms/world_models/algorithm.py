@@ -3,24 +3,33 @@
 This is the procedure of Ha and Schmidhuber 2018, "World Models", section 3.2, with the rounds of their section 5.
 """
 
+import copy
 import math
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from raywm import seeds, stored
-from raywm.algorithms.base import Algorithm, Evaluation, Host
+from raywm import seeds
+from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
 from raywm.algorithms.es.evolution import Evolution
 from raywm.algorithms.world_models import reuse, symptoms
 from raywm.algorithms.world_models.arenas import Arenas
 from raywm.algorithms.world_models.budget import EpisodeCost, explain_cuts, fit_to_budget
 from raywm.algorithms.world_models.dataset import Dataset, latents_name
 from raywm.algorithms.world_models.fitting import Fitter, finite
-from raywm.algorithms.world_models.jobs import Collected, EncodeJob
+from raywm.algorithms.world_models.jobs import Collected, EncodeJob, collect
 from raywm.algorithms.world_models.measures import measure_m, measure_v, recall
-from raywm.algorithms.world_models.progress import SHARD_EPISODES, SLICE_BATCHES, Effort, Frozen, Progress
 from raywm.algorithms.world_models.settings import WorldModelsExperiment
+from raywm.algorithms.world_models.stages import (
+    SHARD_EPISODES,
+    SLICE_BATCHES,
+    Cursor,
+    Frozen,
+    StageLengths,
+    shards_a_slice,
+)
+from raywm.data.episode import Episode
 from raywm.data.shards import Shard
 from raywm.errors import InputError
 from raywm.models import torch_state
@@ -28,6 +37,7 @@ from raywm.models.precision import has_bf16, resolve_precision
 from raywm.models.world_model import WorldModel
 from raywm.policies.frames import FrameSettings
 from raywm.policies.policy import Policy
+from raywm.rollouts.pool import Future
 from raywm.seeds import Purpose
 from raywm.stored import Tree
 
@@ -46,7 +56,8 @@ class WorldModels(Algorithm):
         self.fitter = Fitter(self.model, settings.world_model)
         self.network = settings.network(self.described)
         self.evolution = Evolution(settings, host, self.network)
-        self.progress = Progress(effort=None if settings.follows_budget else settings.effort)
+        self.cursor = Cursor()
+        self.lengths = settings.lengths  # The first shard may show that the budget needs shorter ones.
         self.frozen: Frozen | None = None
         self._arenas: Arenas | None = None
         self._warnings: list[str | None] = []
@@ -55,10 +66,6 @@ class WorldModels(Algorithm):
     def frames(self) -> FrameSettings:
         assert self.described.world.frames
         return self.described.world.frames
-
-    @property
-    def effort(self) -> Effort:
-        return self.progress.effort or self.settings.effort
 
     @property
     def arenas(self) -> Arenas:
@@ -70,21 +77,20 @@ class WorldModels(Algorithm):
     def start(self) -> None:
         store = self.host.store
         if self.settings.world_model.source:
-            saved = stored.unpack(reuse.KIND, store.get(reuse.GIVEN_MODEL), reuse.GIVEN_MODEL)
+            saved = reuse.unpack_model(store.get(reuse.GIVEN_MODEL), reuse.GIVEN_MODEL)
             torch_state.load_module(self.model, saved["model"]["weights"])
-            self._freeze(Frozen(self.model.tree(), saved["starts"], saved.get("recalled")))
+            self._freeze(Frozen(self.model.tree(), saved["starts"], saved["recalled"]))
             self.evolution.warm_start()
-            self.progress.stage = "evolve"
+            self.cursor.stage = "evolve"
         elif self.settings.data:
             for name in store.names(f"{reuse.GIVEN_EPISODES}*"):
-                self.progress.add_shard(name, len(Shard(store.get(name), name).lengths))
-            self.progress.stage = "train V"
+                self.cursor.add_shard(name, len(Shard(store.get(name), name).lengths))
+            self.cursor.stage = "train V"
 
-    def step(self) -> Tree:
-        progress = self.progress
-        stage = progress.stage
-        metrics: Tree = {"stage": stage, "round": progress.round, "stage_progress": None}
-        # Each advances `position`, and gives the position at which its stage ends, if it does.
+    def step(self) -> Iteration:
+        cursor = self.cursor
+        stage = cursor.stage
+        self.fitter.clock = self.clock
         slices = {
             "collect": self._collect,
             "train V": self._train_v,
@@ -93,73 +99,103 @@ class WorldModels(Algorithm):
             "evolve": self._evolve,
         }
         began = time.perf_counter()
-        total, measured = slices[stage]()
-        metrics |= measured
-        if total is not None:
-            metrics["stage_progress"] = min(1.0, progress.position / total)
-        if metrics["stage_progress"] == 1:
-            progress.next_stage(self.settings.stages)
-            if progress.stage == "evolve":
+        done = slices[stage]()
+        done.stage = stage
+        done.metrics["round"] = cursor.round
+        if done.stage_progress == 1:
+            cursor.next_stage(self.settings.stages)
+            if cursor.stage == "evolve":
                 self._freeze(Frozen(self.model.tree(), *self._dream_starts()))
         if stage != "evolve":
-            metrics[f"seconds_{stage.lower().replace(' ', '_')}"] = time.perf_counter() - began
-        warning = " ".join(filter(None, [*self._warnings, metrics.pop("warning", None)]))
+            done.metrics[f"seconds_{stage.lower().replace(' ', '_')}"] = time.perf_counter() - began
+        done.chosen = self._chosen()
+        done.warnings += filter(None, self._warnings)
         self._warnings.clear()
-        return metrics | {"warning": warning} if warning else metrics
+        return done
 
-    def _collect(self) -> tuple[int, Tree]:
-        progress = self.progress
-        total = self._this_round(self.effort.episodes)
-        if progress.position == 0:
-            frames = total * (self.described.world.max_steps or 100) / self.frames.action_repeat
+    def _chosen(self) -> Tree:
+        given = self.settings.frames.dump()
+        chosen = {f"frames.{name}": value for name, value in self.frames.dump().items() if value != given[name]}
+        if self.settings.world_model.source:
+            return chosen
+        lengths = replace(self.lengths, episodes=self.cursor.episodes) if self.settings.data else self.lengths
+        return chosen | lengths.by_key()
+
+    def _share_done(self, total: int) -> float:
+        return min(1.0, self.cursor.position / total)
+
+    def _collect(self) -> Iteration:
+        cursor = self.cursor
+        if cursor.position == 0:
+            frames = self._episodes_due * (self.described.world.max_steps or 100) / self.frames.action_repeat
             self._require_disk(frames * math.prod(self.frames.shape) * BEST_COMPRESSION)
-        # One shard shows what an episode costs, before the budget is shared out.
-        shards = progress.shards_a_slice(total / SHARD_EPISODES) if progress.effort else 1
-        firsts = range(progress.position, total, SHARD_EPISODES)[:shards]
-        jobs = (
-            self.arenas.collect_job(self.evolution, self._collection_seeds(first, total), first // SHARD_EPISODES)
-            for first in firsts
-        )
-        steps = 0
-        size = 0
-        returns: list[float] = []
-        for first, collected in zip(firsts, self.pool.map(jobs), strict=True):
-            name = f"episodes-{progress.round:03}-{first:08}.parquet"
-            self.host.store.put(name, collected.shard)
-            progress.add_shard(name, len(collected.returns))
-            if len(progress.shards) == 1:
-                self._inspect_first_shard(collected)
-            steps += collected.steps
-            size += len(collected.shard)
-            returns += collected.returns
-        progress.position += len(returns)
-        total = self._this_round(self.effort.episodes)
-        self._require_disk(size / len(returns) * (total - progress.position))
-        finite_returns = list(filter(math.isfinite, returns))
-        metrics = {"env_steps": steps, "episodes": progress.episodes, "non_finite": len(returns) - len(finite_returns)}
-        return total, metrics | {"collect_return": float(np.mean(finite_returns or math.nan))}
+        start = cursor.position
+        shards: list[Collected] = []
+        is_first = not cursor.shards
+        if is_first and self.settings.follows_budget:
+            # One shard shows what an episode costs, before the budget is shared out.
+            shards += self._collect_until(SHARD_EPISODES)
+            self._fit_to_budget(EpisodeCost(shards[0].steps / cursor.position, shards[0].seconds / cursor.position))
+        shards += self._collect_until(start + SHARD_EPISODES * shards_a_slice(self._episodes_due / SHARD_EPISODES))
+        if is_first:
+            self._warn_of_blank_frames()
+        returns = np.concatenate([each.returns for each in shards])
+        size = sum(len(each.shard) for each in shards)
+        self._require_disk(size / len(returns) * (self._episodes_due - cursor.position))
+        finite_returns = returns[np.isfinite(returns)]
+        metrics: Tree = {
+            "episodes": cursor.episodes,
+            "non_finite": len(returns) - len(finite_returns),
+            "collect_return": float(finite_returns.mean()) if len(finite_returns) else math.nan,
+        }
+        steps = sum(each.steps for each in shards)
+        return Iteration(steps, metrics=metrics, stage_progress=self._share_done(self._episodes_due))
 
-    def _inspect_first_shard(self, collected: Collected | None) -> None:
-        """Warn of frames that show nothing, and share out the budget. `collected` is None for given episodes."""
-        dataset = Dataset(self.host.store, self.progress.shards)
-        name = next(iter(dataset.names), None)
-        if name is None:
-            return
-        episodes = Shard(self.host.store.get(name), f"data/{name}").episodes()
+    @property
+    def _episodes_due(self) -> int:
+        return self._this_round(self.lengths.episodes)
+
+    def _collect_until(self, episodes: int) -> list[Collected]:
+        """Play and store shards until this round has so many episodes, or all that are due."""
+        cursor = self.cursor
+        firsts = range(cursor.position, min(episodes, self._episodes_due), SHARD_EPISODES)
+        jobs = [
+            self.arenas.collect_job(self.evolution, self._collection_seeds(first), first // SHARD_EPISODES)
+            for first in firsts
+        ]
+        shards = collect(self.pool, jobs)
+        for first, collected in zip(firsts, shards, strict=True):
+            name = f"episodes-{cursor.round:03}-{first:08}.parquet"
+            self.host.store.put(name, collected.shard)
+            cursor.add_shard(name, len(collected.returns))
+            cursor.position += len(collected.returns)
+        return shards
+
+    def _first_episodes(self) -> list[Episode]:
+        """Those of the first shard that is still there."""
+        names = Dataset(self.host.store, self.cursor.shards).names
+        return Shard(self.host.store.get(names[0]), f"data/{names[0]}").episodes() if names else []
+
+    def _warn_of_blank_frames(self) -> None:
+        episodes = self._first_episodes()
         frames = (frame for episode in episodes for frame in episode.observations)
         self._warnings.append(symptoms.of_frames(frames, f"The frames of the first {len(episodes)} episodes"))
-        if self.progress.effort is None:
-            count = len(episodes)
-            cost = EpisodeCost(collected.steps / count, collected.seconds / count) if collected else None
-            with torch_state.threads(self.settings.resources.threads or 1):
-                self.progress.effort = fit_to_budget(self.settings, self.model, episodes, cost)
-            self._warnings.append(explain_cuts(self.settings.effort, self.effort))
 
-    def _train_v(self) -> tuple[int, Tree]:
-        if self.settings.data and self.progress.round == self.progress.position == 0:
-            self._inspect_first_shard(None)
-        dataset = Dataset(self.host.store, self.progress.shards)
-        total = self._this_round(self.effort.v_batches)
+    def _fit_to_budget(self, cost: EpisodeCost | None) -> None:
+        episodes = self._first_episodes()
+        if not episodes:
+            return
+        with torch_state.threads(self.settings.resources.threads or 1):
+            self.lengths = fit_to_budget(self.settings, self.model, episodes, cost, max(1, self.pool.workers))
+        if self.lengths != self.settings.lengths:
+            self._warnings.append(explain_cuts(self.lengths))
+
+    def _train_v(self) -> Iteration:
+        if self.settings.data and self.cursor.round == self.cursor.position == 0:
+            self._warn_of_blank_frames()
+            self._fit_to_budget(None)
+        dataset = Dataset(self.host.store, self.cursor.shards)
+        total = self._this_round(self.lengths.v_batches)
         batches, rng = self._next_batches(total, stream=0)
         episodes = dataset.window(2 * len(batches) * self.settings.world_model.vae.batch, rng=rng)
         with torch_state.threads(self.settings.resources.threads or 1):
@@ -169,26 +205,26 @@ class WorldModels(Algorithm):
             self._warnings.append(f"{dataset.missing} shards are missing; going on without them.")
         if batches.stop == total:
             self._warnings.append(symptoms.of_v(errors))
-        return total, {"vae_loss": loss, **errors}
+        return Iteration(metrics={"vae_loss": loss, **errors}, stage_progress=self._share_done(total))
 
-    def _encode(self) -> tuple[int, Tree]:
-        progress = self.progress
+    def _encode(self) -> Iteration:
+        cursor = self.cursor
         store = self.host.store
-        total = len(progress.shards)
-        due = list(progress.shards)[progress.position :][: 2 * progress.shards_a_slice(total)]
-        progress.position += len(due)
+        total = len(cursor.shards)
+        due = list(cursor.shards)[cursor.position :][: 2 * shards_a_slice(total)]
+        cursor.position += len(due)
         present = set(store.names())
         names = [name for name in due if name in present]
         model = self.arenas.reference(self.model.tree())
         jobs = (EncodeJob(model, f"data/{name}", store.get(name)) for name in names)
         for name, latents in zip(names, self.pool.map(jobs), strict=True):
-            store.put(latents_name(name, progress.round), latents)
-        return total, {}
+            store.put(latents_name(name, cursor.round), latents)
+        return Iteration(stage_progress=self._share_done(total))
 
-    def _train_m(self) -> tuple[int, Tree]:
+    def _train_m(self) -> Iteration:
         how = self.settings.world_model
         dataset = self._latents()
-        total = self._this_round(self.effort.m_batches)
+        total = self._this_round(self.lengths.m_batches)
         batches, rng = self._next_batches(total, stream=1)
         episodes = dataset.window(len(batches) * how.memory.batch * how.memory.sequence // 2, rng=rng)
         with torch_state.threads(self.settings.resources.threads or 1):
@@ -196,28 +232,31 @@ class WorldModels(Algorithm):
             errors = measure_m(self.model, dataset.window(2048, held_out=True), how.sample)
         if batches.stop == total:
             self._warnings.append(symptoms.of_m(errors))
-        return total, {"m_loss": loss, **errors}
+        return Iteration(metrics={"m_loss": loss, **errors}, stage_progress=self._share_done(total))
 
-    def _evolve(self) -> tuple[int | None, Tree]:
+    def _evolve(self) -> Iteration:
         settings = self.settings
-        steps, metrics = self.evolution.generation(self.arenas.training(), settings.evolution_block)
-        self.progress.position += 1
-        is_last_round = self.progress.round + 1 == settings.rounds.count
-        total = None if is_last_round else settings.rounds.generations
-        return total, {"imagined_steps" if settings.imagines else "env_steps": steps, **metrics}
+        playing = self.evolution.ask(self.arenas.training(self.clock), settings.evolution_block)
+        done = self.evolution.tell(playing, self.clock)
+        if settings.imagines:
+            done = replace(done, env_steps=0, imagined_steps=done.env_steps)
+        self.cursor.position += 1
+        # The last round goes on until `stop`.
+        if self.cursor.round + 1 < settings.rounds.count:
+            done.stage_progress = self._share_done(settings.rounds.generations)
+        return done
 
-    def evaluate(self) -> Evaluation | None:
+    def start_evaluation(self) -> Future[Evaluation] | None:
         """The real return, which chooses `best`; and beside it the dream's, which would flatter."""
-        if not self.evolution.search.generation or self.progress.stage not in ("evolve", "collect"):
+        if not self.evolution.search.generation or self.cursor.stage not in ("evolve", "collect"):
             return None
         mean = self.evolution.search.mean
         arena = self.arenas.validation(self.evolution.normaliser)
-        real = self.validate(arena, mean, block=1 if self.described.world.approximate else None)
-        metrics = {}
-        if self.settings.imagines:
-            dreamt = self.validate(replace(arena, world=self.arenas.dream()), mean)
-            metrics["dream_return"] = float(dreamt.returns.mean())
-        return Evaluation(real.returns[0], real.steps, metrics, real.infos)
+        real = self.start_validating(arena, mean, block=1 if self.described.world.approximate else None)
+        if not self.settings.imagines:
+            return real
+        dreamt = self.start_validating(replace(arena, world=self.arenas.dream(self.clock)), mean)
+        return real.then(lambda done: replace(done, metrics={"dream_return": float(dreamt.result().returns.mean())}))
 
     def policy(self) -> Policy:
         """Before the first generation, this is the initial controller on V and M as they stand."""
@@ -232,8 +271,9 @@ class WorldModels(Algorithm):
 
     def state(self) -> Tree:
         return {
-            **self.progress.state(),
-            **Frozen.state_of(self.frozen),
+            "cursor": asdict(self.cursor),
+            "lengths": asdict(self.lengths),
+            "frozen": self.frozen and vars(self.frozen),
             "frames": self.frames.dump(),
             "weights": torch_state.module_state(self.model),
             "optimisers": {name: torch_state.optimiser_state(each) for name, each in self.fitter.optimisers.items()},
@@ -242,13 +282,13 @@ class WorldModels(Algorithm):
         }
 
     def load(self, state: Tree) -> None:
-        self.progress = Progress.from_state(state, self.settings.effort)
-        self.frozen = Frozen.from_state(state)
+        self.cursor = Cursor(**copy.deepcopy(state["cursor"]))
+        self.lengths = StageLengths(**state["lengths"])
+        self.frozen = state["frozen"] and Frozen(**state["frozen"])
         self._arenas = None
-        if "frames" in state:
-            # An environment that its seed does not decide might suggest another range today.
-            world = replace(self.described.world, frames=FrameSettings.parse(state["frames"]))
-            self.described = replace(self.described, world=world)
+        # An environment that its seed does not decide might suggest another range today.
+        frames = FrameSettings(**self.frames.dump() | state["frames"])
+        self.described = replace(self.described, world=replace(self.described.world, frames=frames))
         torch_state.load_module(self.model, state["weights"])
         for name, optimiser in self.fitter.optimisers.items():
             torch_state.load_optimiser(optimiser, state["optimisers"][name])
@@ -260,17 +300,17 @@ class WorldModels(Algorithm):
         self.evolution.load(state["evolution"])
 
     def _this_round(self, in_first_round: int) -> int:
-        return math.ceil(in_first_round * (self.settings.rounds.share if self.progress.round else 1))
+        return math.ceil(in_first_round * (self.settings.rounds.share if self.cursor.round else 1))
 
     def _next_batches(self, total: int, stream: int) -> tuple[range, np.random.Generator]:
-        progress = self.progress
-        batches = range(progress.position, min(total, progress.position + SLICE_BATCHES))
-        progress.position = batches.stop
-        return batches, seeds.rng(self.settings.seed, Purpose.FIT, stream, progress.round, batches.start)
+        cursor = self.cursor
+        batches = range(cursor.position, min(total, cursor.position + SLICE_BATCHES))
+        cursor.position = batches.stop
+        return batches, seeds.rng(self.settings.seed, Purpose.FIT, stream, cursor.round, batches.start)
 
-    def _collection_seeds(self, first: int, total: int) -> np.ndarray:
-        count = min(SHARD_EPISODES, total - first)
-        return seeds.episodes(self.settings.seed, Purpose.TRAIN, count, self.progress.round, first, 1)
+    def _collection_seeds(self, first: int) -> np.ndarray:
+        count = min(SHARD_EPISODES, self._episodes_due - first)
+        return seeds.episodes(self.settings.seed, Purpose.TRAIN, count, self.cursor.round, first, 1)
 
     def _require_disk(self, size: float) -> None:
         free = self.host.store.free_bytes()
@@ -279,8 +319,8 @@ class WorldModels(Algorithm):
             raise InputError(f"{message} Make room and resume, or collect fewer.", "collect.episodes")
 
     def _latents(self) -> Dataset:
-        shards = self.progress.shards
-        return Dataset(self.host.store, {latents_name(name, self.progress.round): shards[name] for name in shards})
+        shards = self.cursor.shards
+        return Dataset(self.host.store, {latents_name(name, self.cursor.round): shards[name] for name in shards})
 
     def _dream_starts(self) -> tuple[np.ndarray | None, Tree | None]:
         if not self.settings.reads_m:
@@ -289,7 +329,7 @@ class WorldModels(Algorithm):
         starts = dataset.first_observations(MOST_STARTS)
         if self.settings.dream.start == "first":
             return starts, None
-        rng = seeds.rng(self.settings.seed, Purpose.FIT, 2, self.progress.round)
+        rng = seeds.rng(self.settings.seed, Purpose.FIT, 2, self.cursor.round)
         episodes = dataset.window(32 * MOST_STARTS, rng=rng)
         with torch_state.threads(1):
             return starts, recall(self.model, episodes, self.settings.world_model.sample, MOST_STARTS, rng)

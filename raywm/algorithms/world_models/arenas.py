@@ -8,8 +8,8 @@ import numpy as np
 
 from raywm.algorithms.es.evolution import Evolution
 from raywm.algorithms.world_models.jobs import CollectJob
-from raywm.algorithms.world_models.progress import Frozen
 from raywm.algorithms.world_models.settings import WorldModelsExperiment
+from raywm.algorithms.world_models.stages import Frozen
 from raywm.models.inference import ModelRef, version_of
 from raywm.policies.frames import FrameSettings
 from raywm.policies.network import Network
@@ -17,8 +17,10 @@ from raywm.policies.normaliser import Normaliser
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.pool import Pool
 from raywm.rollouts.scoring import Arena
+from raywm.schedules import Clock, length_at
 from raywm.stored import Tree
 from raywm.worlds.base import WorldSpec
+from raywm.worlds.clipped import Clipped
 from raywm.worlds.learned.latent import Dream, Impatient, Perceived, PerceptionSpec
 from raywm.worlds.real.description import EnvDescription
 
@@ -40,26 +42,29 @@ class Arenas:
             exploration = Exploration("noise", how.noise_of(shard))
         else:
             exploration = Exploration("random", hold=how.hold, low=how.low, high=how.high)
-        arena = Arena(self._real(charge=False), self._network, evolution.normaliser, exploration=exploration)
+        world = self._with_patience(self.described.world, charge=False)
+        arena = Arena(world, self._network, evolution.normaliser, exploration=exploration)
         perception = self._perception if self.frozen else None
         about = {"env": self.settings.env.id, "frames": self._frames.dump()}
         return CollectJob(arena, evolution.search.mean, perception, self.described.actions, about, seeds)
 
-    def training(self) -> Arena:
+    def training(self, clock: Clock) -> Arena:
         if self.settings.imagines:
-            return Arena(self.dream(), self._network)
-        return Arena(Perceived(self._real(charge=True), self._perception), self._network)
+            return Arena(self.dream(clock), self._network)
+        world = self.described.world
+        clipped = Clipped(world, self._reward_bounds) if self.settings.reward_clip else world
+        return Arena(Perceived(self._with_patience(clipped, charge=True), self._perception), self._network)
 
     def validation(self, normaliser: Normaliser | None) -> Arena:
         """The plain environment seen in fp32, as the exported policy sees it."""
         exact = replace(self._perception, model=replace(self._perception.model, precision="fp32"))
         return Arena(Perceived(self.described.world.plain(), exact), self._network, normaliser)
 
-    def dream(self) -> Dream:
+    def dream(self, clock: Clock) -> Dream:
         assert self.frozen and self.frozen.starts is not None
         how = self.settings.dream
         repeat = self._frames.action_repeat
-        real_steps = how.max_steps or self.described.world.max_steps or DEFAULT_DREAM_STEPS
+        real_steps = length_at(how.max_steps or self.described.world.max_steps or DEFAULT_DREAM_STEPS, clock)
         reward = float(repeat) if how.reward == "alive" else None
         starts = self.frozen.starts
         memories = None
@@ -77,7 +82,7 @@ class Arenas:
             how.dropout,
             memories,
             expected_endings=how.endings == "expected",
-            max_reward=None if how.max_reward is None else how.max_reward * repeat,
+            reward_bounds=self._reward_bounds,
         )
 
     def reference(self, model: Tree) -> ModelRef:
@@ -101,12 +106,17 @@ class Arenas:
         model = self.reference(self.frozen.model)
         return PerceptionSpec(model, how.latent, how.hidden, self.settings.features, how.sample, self.described.actions)
 
-    def _real(self, charge: bool) -> WorldSpec:
+    @property
+    def _reward_bounds(self) -> tuple[float, float]:
+        return self.settings.reward_bounds(self._frames.action_repeat)
+
+    def _with_patience(self, world: WorldSpec, charge: bool) -> WorldSpec:
         """With `charge`, an episode that runs out of patience pays for the steps that it skips."""
-        world = self.described.world
-        if not self.settings.patience:
+        patience = self.settings.patience
+        if not patience:
             return world
         repeat = self._frames.action_repeat
         charged = (world.max_steps or 0) // repeat if charge else 0
-        ends = self.settings.collect.patience_ends
-        return Impatient(world, math.ceil(self.settings.patience / repeat), charged, ends)
+        # Without an ending there, M may dream its way back from a state that it has hardly seen.
+        ends = self.settings.imagines if patience.terminates == "auto" else patience.terminates
+        return Impatient(world, math.ceil(patience.steps / repeat), charged, ends)

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from raywm.algorithms.world_models.fitting import Fitter
-from raywm.algorithms.world_models.progress import Effort
 from raywm.algorithms.world_models.settings import WorldModelsExperiment
+from raywm.algorithms.world_models.stages import StageLengths
 from raywm.data.episode import Episode
 from raywm.models.world_model import WorldModel
 
@@ -29,41 +29,35 @@ class EpisodeCost:
 
 
 def fit_to_budget(
-    settings: WorldModelsExperiment, model: WorldModel, episodes: list[Episode], cost: EpisodeCost | None
-) -> Effort:
+    settings: WorldModelsExperiment, model: WorldModel, episodes: list[Episode], cost: EpisodeCost | None, workers: int
+) -> StageLengths:
     """`episodes` are the first shard's, and `cost` is what each took, unless they were given."""
     stop = settings.stop
-    effort = settings.effort
+    lengths = settings.lengths
     # Each later round repeats a share of the first one's work.
     rounds = 1 + settings.rounds.share * (settings.rounds.count - 1)
-    most_episodes = float(effort.episodes)
+    most_episodes = float(lengths.episodes)
     if cost and stop.env_steps:
         most_episodes = min(most_episodes, STEPS_SHARE * stop.env_steps / rounds / cost.steps)
     if stop.minutes:
         seconds = 60 * stop.minutes / rounds
         v_seconds, m_seconds = _seconds_a_batch(settings, model, episodes)
         if settings.world_model.vae.batches == "auto":
-            effort = replace(effort, v_batches=_within(V_SHARE * seconds / v_seconds, 1, effort.v_batches))
+            lengths = replace(lengths, v_batches=_within(V_SHARE * seconds / v_seconds, 1, lengths.v_batches))
         if settings.world_model.memory.batches == "auto" and settings.reads_m:
-            effort = replace(effort, m_batches=_within(M_SHARE * seconds / m_seconds, 1, effort.m_batches))
+            lengths = replace(lengths, m_batches=_within(M_SHARE * seconds / m_seconds, 1, lengths.m_batches))
         if cost:
             frames = float(np.mean([len(episode.observations) for episode in episodes]))
             encoding = frames * ENCODING_COST * v_seconds / settings.world_model.vae.batch
-            workers = settings.resources.threads if settings.workers == "auto" else settings.workers
-            most_episodes = min(most_episodes, COLLECT_SHARE * seconds * (workers or 1) / (cost.seconds + encoding))
+            most_episodes = min(most_episodes, COLLECT_SHARE * seconds * workers / (cost.seconds + encoding))
     if settings.collect.episodes == "auto":
-        effort = replace(effort, episodes=_within(most_episodes, len(episodes), effort.episodes))
-    return effort
+        lengths = replace(lengths, episodes=_within(most_episodes, len(episodes), lengths.episodes))
+    return lengths
 
 
-def explain_cuts(wanted: Effort, fitted: Effort) -> str | None:
-    if fitted == wanted:
-        return None
-    return (
-        f"To leave room to evolve within `stop`, this trial takes collect.episodes={fitted.episodes} "
-        f"world_model.vae.batches={fitted.v_batches} world_model.memory.batches={fitted.m_batches}. "
-        "Give these values to repeat it exactly."
-    )
+def explain_cuts(fitted: StageLengths) -> str:
+    values = " ".join(f"{key}={value}" for key, value in fitted.by_key().items())
+    return f"To leave room to evolve within `stop`, this trial takes {values}. Give these values to repeat it exactly."
 
 
 def _within(value: float, least: int, most: int) -> int:

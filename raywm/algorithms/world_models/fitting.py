@@ -16,6 +16,7 @@ from raywm.errors import RunError
 from raywm.models.mdn_rnn import Prediction, mixture_nll
 from raywm.models.vae import sample_z, vae_loss
 from raywm.models.world_model import WorldModel
+from raywm.schedules import Clock, Rate, Schedule
 from raywm.worlds.learned.latent import dropout_mask
 
 
@@ -34,9 +35,11 @@ def memory_loss(
     return z_loss + end_loss + reward_loss
 
 
-def learning_rate(initial: float, batch: int, total: int) -> float:
-    """Constant for two thirds of the batches, and then falling in a line to a tenth."""
-    return initial * min(1.0, 0.1 + 2.7 * (1 - batch / total))
+def learning_rate(rate: Rate, clock: Clock, batch: int, total: int) -> float:
+    """A number holds for two thirds of the batches, and then falls in a line to a tenth."""
+    if isinstance(rate, Schedule):
+        return rate.at(clock)
+    return rate * min(1.0, 0.1 + 2.7 * (1 - batch / total))
 
 
 def draw_z(mean: Tensor, log_variance: Tensor, rng: np.random.Generator) -> Tensor:
@@ -55,6 +58,7 @@ class Fitter:
 
     def __init__(self, model: WorldModel, settings: ModelSettings) -> None:
         self.model = model
+        self.clock = Clock()  # For the rates that follow a schedule.
         self._settings = settings
         fused = model.device != "meta"
         self.optimisers = {
@@ -83,7 +87,7 @@ class Fitter:
             error, divergence = vae_loss(batch, decoded, mean, log_variance, settings.kl_floor, weights)
             return (error + divergence).mean()
 
-        return self._descend("v", settings.learning_rate, batches, total, loss)
+        return self._optimise("v", settings.learning_rate, batches, total, loss)
 
     def _start_v(self, frames: np.ndarray, ground: Ground, sprite_weight: float) -> None:
         pixels = frames.reshape(-1, frames.shape[-1])
@@ -120,13 +124,13 @@ class Fitter:
             losses = memory_loss(prediction, z[:, 1:], batch.rewards / m.reward_scale, batch.ends, settings)
             return (losses * batch.valid).sum() / batch.valid.sum()
 
-        return self._descend("m", settings.learning_rate, batches, total, loss)
+        return self._optimise("m", settings.learning_rate, batches, total, loss)
 
-    def _descend(self, name: str, rate: float, batches: range, total: int, batch_loss: Callable[[], Tensor]) -> Tensor:
+    def _optimise(self, name: str, rate: Rate, batches: range, total: int, batch_loss: Callable[[], Tensor]) -> Tensor:
         optimiser = self.optimisers[name]
         losses = []
         for batch in batches:
-            optimiser.param_groups[0]["lr"] = learning_rate(rate, batch, total)
+            optimiser.param_groups[0]["lr"] = learning_rate(rate, self.clock, batch, total)
             optimiser.zero_grad()
             with self.model.mixed():
                 loss = batch_loss()

@@ -1,8 +1,9 @@
 """What rollout workers do for World Models. Shards travel as bytes, so workers need no shared disk."""
 
+import itertools
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from raywm.data.shards import Shard, write_shard
 from raywm.models.inference import ModelRef, Models
 from raywm.policies.team import Team
 from raywm.rollouts.episodes import Agent, Recorder, play
+from raywm.rollouts.pool import Pool
 from raywm.rollouts.scoring import Arena
 from raywm.spaces import Actions
 from raywm.stored import Tree
@@ -64,8 +66,7 @@ class CollectJob:
         began = time.perf_counter()
         episodes: list[Episode] = []
         steps = 0
-        for start in range(0, len(self.seeds), spec.width):
-            seeds = self.seeds[start : start + spec.width]
+        for seeds in self.batches():
             recorder = Recorder()
             play(world, self._agent(models, seeds), seeds, watch=recorder, limited=spec.max_steps is not None)
             episodes += [each._replace(actions=self.actions.effect(each.actions)) for each in recorder.episodes()]
@@ -74,12 +75,41 @@ class CollectJob:
         returns = [float(episode.rewards.sum()) for episode in episodes]
         return Collected(shard, returns, steps, time.perf_counter() - began)
 
+    def batches(self) -> list[np.ndarray]:
+        """The seeds that play together."""
+        width = self.arena.world.width
+        return [self.seeds[start : start + width] for start in range(0, len(self.seeds), width)]
+
     def _agent(self, models: Models, seeds: np.ndarray) -> Agent:
         arena = self.arena
         assert arena.exploration
         team = Team(arena.network, arena.normaliser, self.parameters[None], len(seeds))
         agent = arena.exploration.wrap(team, seeds, arena.network.outputs)
         return _Seeing(agent, self.perception, models, seeds) if self.perception else agent
+
+
+@dataclass(frozen=True)
+class _JoinJob:
+    parts: list[Collected]
+    about: Tree
+
+    def run(self, models: Models) -> Collected:
+        episodes = [episode for part in self.parts for episode in Shard(part.shard, "in collection").episodes()]
+        return Collected(
+            write_shard(episodes, self.about),
+            [each for part in self.parts for each in part.returns],
+            sum(part.steps for part in self.parts),
+            sum(part.seconds for part in self.parts),
+        )
+
+
+def collect(pool: Pool, jobs: list[CollectJob]) -> list[Collected]:
+    """One shard for each job. Where they are too few for the workers, they are played in parts, to the same bytes."""
+    cut = [[replace(job, seeds=seeds) for seeds in job.batches()] for job in jobs]
+    if pool.workers == 1 or len(jobs) >= 2 * pool.workers or all(len(parts) == 1 for parts in cut):
+        return list(pool.map(jobs))
+    played = pool.map([part for parts in cut for part in parts])
+    return list(pool.map([_JoinJob(list(itertools.islice(played, len(parts))), parts[0].about) for parts in cut]))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from raywm import spaces
-from raywm.algorithms.world_models.progress import SHARD_EPISODES
 from raywm.algorithms.world_models.reuse import shard_files
+from raywm.algorithms.world_models.stages import SHARD_EPISODES
 from raywm.data.episode import Episode
 from raywm.data.shards import write_shard
 from raywm.data.store import Store

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from raywm import stored
-from raywm.algorithms.world_models.progress import Frozen
+from raywm.algorithms.world_models.stages import Frozen
 from raywm.data.shards import Shard
 from raywm.data.store import Store, find_files
 from raywm.errors import InputError
 from raywm.policies.frames import FrameSettings
 from raywm.settings import Settings
 from raywm.stored import Tree
+from raywm.upgrade import evolution as upgrade
 from raywm.worlds.real.description import EnvDescription
 
 KIND = "world model"
@@ -33,6 +34,10 @@ def pack_model(frozen: Frozen, frames: FrameSettings, settings: Any) -> bytes:
     return stored.pack(KIND, saved)
 
 
+def unpack_model(data: bytes, source: object) -> Tree:
+    return upgrade.world_model(stored.unpack(KIND, data, source))
+
+
 def _sizes(settings: Settings) -> Tree:
     return {name: getattr(settings, name) for name in SIZES}
 
@@ -47,7 +52,7 @@ def _read_model(path: str) -> Tree:
         message = f"{path} holds no trained world model. Name a run that has begun to evolve."
         raise InputError(message, "world_model.from")
     try:
-        return stored.unpack(KIND, file.read_bytes(), file)
+        return unpack_model(file.read_bytes(), file)
     except InputError as error:
         raise InputError(error.message, "world_model.from") from None
 
@@ -56,9 +61,8 @@ def shard_files(path: str) -> list[Path]:
     return find_files(path, "episodes-*.parquet")
 
 
-def _saved_frames(saved: Tree) -> Tree:
-    """Frames that were stored before `inspect` existed were read without it."""
-    return {"inspect": False} | saved["frames"]
+def _frames_of(shard: Shard) -> Tree:
+    return upgrade.saved_frames(shard.about["frames"])
 
 
 def with_saved_settings(given: Tree) -> Tree:
@@ -74,10 +78,10 @@ def with_saved_settings(given: Tree) -> Tree:
         if isinstance(memory, dict):
             memory = {"reward_head": saved["reward_head"]} | memory
         model = saved["settings"] | model | {"memory": memory}
-        return given | {"frames": _saved_frames(saved) | frames, "world_model": model}
+        return given | {"frames": saved["frames"] | frames, "world_model": model}
     shards = shard_files(given["data"]) if isinstance(given.get("data"), str) else []
     if shards:
-        return given | {"frames": _saved_frames(Shard(shards[0], shards[0]).about) | frames}
+        return given | {"frames": _frames_of(Shard(shards[0], shards[0])) | frames}
     return given
 
 
@@ -111,7 +115,7 @@ def _check_model(settings: Any, mine: Tree) -> None:
         raise InputError(f"the M in {source} has no reward head. Set it to alive.", "dream.reward")
     if settings.reads_m and saved["starts"] is None:
         raise InputError(f"{source} trained V alone, and these settings need M.", "world_model.from")
-    if settings.imagines and settings.dream.start == "anywhere" and not saved.get("recalled"):
+    if settings.imagines and settings.dream.start == "anywhere" and not saved["recalled"]:
         raise InputError(f"{source} kept only first frames to dream from. Use data={source} instead.", "dream.start")
 
 
@@ -119,7 +123,7 @@ def _check_episodes(folder: str, mine: Tree) -> None:
     count = 0
     for path in shard_files(folder):
         shard = Shard(path, path)
-        theirs = _what_v_sees(FrameSettings.parse(shard.about["frames"])) | {"actions": shard.about["actions"]}
+        theirs = _what_v_sees(FrameSettings.parse(_frames_of(shard))) | {"actions": shard.about["actions"]}
         _require_same(theirs, mine, path, "data")
         count += len(shard.lengths)
     if count < 2:

@@ -17,10 +17,9 @@ from pydantic import (
 
 from raywm.algorithms.es.settings import Evolving, PolicySettings
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.world_models import reuse, symptoms
-from raywm.algorithms.world_models.progress import Effort
+from raywm.algorithms.world_models.stages import SHARD_EPISODES, StageLengths, shards_a_slice
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.models.precision import Precision
@@ -29,7 +28,8 @@ from raywm.policies.frames import FrameSettings
 from raywm.policies.network import Network
 from raywm.policies.perception import Feature
 from raywm.rollouts.scoring import Arena
-from raywm.search.settings import CMASettings, OpenESSettings, SearchSettings
+from raywm.schedules import Length, Rate
+from raywm.search.settings import CMASettings, SearchSettings
 from raywm.settings import Decay, Settings
 from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription, describe
@@ -55,8 +55,6 @@ class CollectSettings(Settings):
     """Highest random action."""
     noise: NonNegativeFloat | Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = 0.1
     """Noise on the controller's actions when it collects, in later rounds. Shards take a list's values in turn."""
-    patience_ends: bool = False
-    """Record an episode that runs out of `patience` as ended, so that a dream ends there too."""
 
     def noise_of(self, shard: int) -> float:
         return self.noise[shard % len(self.noise)] if isinstance(self.noise, tuple) else self.noise
@@ -74,8 +72,8 @@ class VAESettings(Settings):
     """Gradient steps. `auto` is 2,000, or fewer if `stop.minutes` is short."""
     batch: int = Field(64, ge=1, le=16_384)
     """Frames in a batch."""
-    learning_rate: PositiveFloat = 1e-3
-    """Adam's step size. It falls to a tenth over the last third of the batches."""
+    learning_rate: Rate = 1e-3
+    """Adam's step size. A number falls to a tenth over the last third of the batches."""
     kl_floor: NonNegativeFloat = 0.5
     """The total KL is not pushed below this for each dimension of z."""
     start_from_mean: bool | Literal["auto"] = "auto"
@@ -91,8 +89,8 @@ class MemorySettings(Settings):
     """Sequences in a batch."""
     sequence: int = Field(64, ge=1, le=100_000)
     """Steps that a gradient flows back through. M's state is carried on through the rest of an episode."""
-    learning_rate: PositiveFloat = 1e-3
-    """Adam's step size. It falls to a tenth over the last third of the batches."""
+    learning_rate: Rate = 1e-3
+    """Adam's step size. A number falls to a tenth over the last third of the batches."""
     done_weight: PositiveFloat = 10.0
     """Weight of endings in the loss. Dreams divide it out again."""
     reward_head: bool = True
@@ -127,9 +125,7 @@ class DreamSettings(Settings):
     """τ: mixture weights follow exp(logit/τ), and each σ is scaled by √τ."""
     reward: Literal["head", "alive"] = "head"
     """M's predicted reward, or 1 for each real step survived."""
-    max_reward: float | None = None
-    """The most that a real step pays in a dream. Beyond it, the controller gains only by being safer."""
-    max_steps: PositiveInt | None = None
+    max_steps: Length | None = None
     """Length of the longest dream, in real steps. Default: the environment's limit, or 1,000."""
     start: Literal["first", "anywhere"] = "first"
     """Dreams begin at real first frames, or anywhere in recorded episodes, which suits a short `max_steps`."""
@@ -148,6 +144,17 @@ class RoundSettings(Settings):
     """A later round's episodes and batches, as a share of the first's."""
 
 
+class PatienceSettings(Settings):
+    steps: PositiveInt
+    """Real steps with no positive reward. `patience: 50` is short for `{steps: 50}`."""
+    terminates: bool | Literal["auto"] = "auto"
+    """Whether M learns the cut as an ending, or as a time limit. `auto`: as an ending, if the controller dreams."""
+
+
+def _patience(given: Any) -> Any:
+    return given if isinstance(given, dict | PatienceSettings | None) else {"steps": given}
+
+
 def _controller(given: Any) -> Any:
     return {"kind": "linear", "normalise": False, **given} if isinstance(given, dict) else given
 
@@ -155,16 +162,17 @@ def _controller(given: Any) -> Any:
 def _with_usual_search(given: Tree) -> Tree:
     """Its noise is sized for standardised features, so the two come together."""
     policy = given.get("policy") or {}
-    if "search" in given or not isinstance(policy, dict):
+    search = given.get("search", {})
+    if not isinstance(policy, dict) or not isinstance(search, dict) or "method" in search:
         return given
-    return {**given, "search": USUAL_SEARCH, "policy": {"normalise": True, **policy}}
+    return {**given, "search": USUAL_SEARCH | search, "policy": {"normalise": True, **policy}}
 
 
-class WorldModelsExperiment(Evolving, RegisteredExperiment):
+class WorldModelsExperiment(Evolving):
     policy: Annotated[PolicySettings, BeforeValidator(_controller)] = PolicySettings(kind="linear", normalise=False)
-    """The controller. Here it is linear by default, and unnormalised if the experiment gives `search`."""
+    """The controller. Here it is linear by default, and unnormalised if the experiment gives `search.method`."""
     search: SearchSettings = CMASettings()
-    """The search, chosen by `method`. If the whole group is left out, `openes` with 64 members and little noise."""
+    """The search, chosen by `method`. With no `method`, `openes` with 64 members and little noise."""
     frames: FrameSettings = FrameSettings()
     """How frames are taken and prepared."""
     collect: CollectSettings = CollectSettings()
@@ -179,8 +187,8 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
     """Where the controller evolves. It is always validated in the real environment."""
     dream: DreamSettings = DreamSettings()
     """The dream."""
-    patience: PositiveInt | None = None
-    """In collection and training, cut an episode after this many real steps with no positive reward."""
+    patience: Annotated[PatienceSettings | None, BeforeValidator(_patience)] = None
+    """In collection and training, cut an episode that has earned nothing for a while."""
     rounds: RoundSettings = RoundSettings()
     """Collecting and fitting again."""
 
@@ -234,14 +242,14 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         return ["collect", "train V", "encode", "train M", "evolve"]
 
     @property
-    def effort(self) -> Effort:
+    def lengths(self) -> StageLengths:
         """With each `auto` at its full length."""
         given = {
             "episodes": self.collect.episodes,
             "v_batches": self.world_model.vae.batches,
             "m_batches": self.world_model.memory.batches,
         }
-        return Effort(**{name: value for name, value in given.items() if isinstance(value, int)})
+        return StageLengths(**{name: value for name, value in given.items() if isinstance(value, int)})
 
     @property
     def follows_budget(self) -> bool:
@@ -278,9 +286,17 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         sizing = self.size_search(Arena(described.world, self.network(described)), self.evolution_block)
         assert described.world.frames
         source = frames_note(described.world.frames, described.observation_space)
-        notes = (source, self._usual_search_note(), symptoms.of_random_play(described.world), self._too_short())
+        notes = (source, self._search_note(), symptoms.of_random_play(described.world), self._too_short())
+        sizing = replace(sizing, jobs=max(sizing.jobs, self._collection_jobs(described)))
         # An iteration may collect, fit or dream, so the number of iterations says nothing of the real episodes.
         return replace(sizing, episodes=0, memory=sizing.memory + memory, notes=(*sizing.notes, *filter(None, notes)))
+
+    def _collection_jobs(self, described: EnvDescription) -> int:
+        if (self.world_model.source or self.data) and self.rounds.count == 1:
+            return 0
+        shards = self.lengths.episodes / SHARD_EPISODES
+        at_once = min(math.ceil(shards), shards_a_slice(shards))
+        return min(self.lengths.episodes, at_once * math.ceil(SHARD_EPISODES / described.world.width))
 
     def _model_memory(self, described: EnvDescription) -> int:
         """The bytes that V and M take in training. Too many are refused under the setting that takes the most."""
@@ -301,10 +317,10 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
         require_memory(total, what, max(needs, key=needs.__getitem__))
         return total
 
-    def _usual_search_note(self) -> str | None:
-        if self.search != OpenESSettings(**USUAL_SEARCH):
-            return None
-        values = " ".join(f"search.{name}={value}" for name, value in USUAL_SEARCH.items())
+    def _search_note(self) -> str:
+        """Naming a method changes the defaults of both the search and the controller, so the user is shown them."""
+        search = self.search.dump()
+        values = " ".join(f"search.{name}={search[name]}" for name in USUAL_SEARCH if name in search)
         return f"The controller evolves with {values} policy.normalise={str(self.policy.normalise).lower()}."
 
     def _too_short(self) -> str | None:
@@ -312,7 +328,7 @@ class WorldModelsExperiment(Evolving, RegisteredExperiment):
             return None
         # With `data`, the shards to encode are not yet counted, so this is a lower bound.
         stages = [stage for stage in self.stages if not (self.data and stage in ("collect", "encode"))]
-        before = self.effort.iterations(stages)
+        before = self.lengths.iterations(stages)
         if self.follows_budget or self.stop.iterations > before:
             return None
         return (

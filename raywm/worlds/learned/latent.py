@@ -133,7 +133,7 @@ class Dream:
     dropout: float = 0.0
     memories: Shared[np.ndarray] | None = None  # [N, 2, H]: M's h and c at those frames. None at first frames.
     expected_endings: bool = False
-    max_reward: float | None = None  # For each step.
+    reward_bounds: tuple[float, float] = (-np.inf, np.inf)  # For each step.
     width: int = 4096
 
     def open(self, models: Models) -> World:
@@ -182,9 +182,7 @@ class _DreamWorld:
         self.steps += len(actions)
         # A dream that has broken down scores NaN, so that it ranks last and is counted.
         sound = (np.abs(state.z) < 1e6).all(1) & (np.abs(rewards) < 1e8)
-        rewards = np.where(sound, rewards if spec.reward is None else spec.reward, np.nan)
-        if spec.max_reward is not None:
-            rewards = np.minimum(rewards, spec.max_reward)
+        rewards = np.where(sound, rewards if spec.reward is None else spec.reward, np.nan).clip(*spec.reward_bounds)
         if spec.expected_endings:
             rewards = rewards * self._survival
             self._survival = self._survival * (1 - ending)

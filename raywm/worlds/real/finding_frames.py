@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 import gymnasium as gym
 import numpy as np
 
-from raywm import spaces
 from raywm.errors import InputError, RunError
 from raywm.policies.frames import (
     BYTE_RANGE,
@@ -17,8 +16,8 @@ from raywm.policies.frames import (
     USUAL_SIZE,
     FrameSettings,
     Range,
-    Reading,
     arrange,
+    dtype_range,
     pick,
     reading,
 )
@@ -43,10 +42,36 @@ def find_frames(frames: FrameSettings, build: Callable[[bool], gym.Env], name: s
 
 def with_source(frames: FrameSettings, env: gym.Env, name: str) -> FrameSettings:
     """The settings with `source` and `key` settled."""
-    part = _choose(frames, env, name)
-    if part is None:
+    parts = _parts_under(frames.key, env.observation_space)
+    # Many environments draw without declaring it, so the user's word is enough.
+    undeclared = frames.source == "render" and not env.metadata.get("render_modes")
+    draws = type(env.unwrapped).render is not gym.Env.render
+    renders = draws if undeclared else "rgb_array" in env.metadata.get("render_modes", ())
+    insists = frames.source == "observation" or frames.key is not None
+    large = [part for part in parts if part.sides[0] >= SMALLEST_SIDE]
+    usable = (large or parts) if insists else large
+    if frames.source != "render" and usable and (insists or usable[0].plainly_an_image or not renders):
+        return frames.model_copy(update={"source": "observation", "key": usable[0].key})
+    if frames.source != "observation" and renders:
         return frames.model_copy(update={"source": "render", "key": None, "size": frames.side})
-    return frames.model_copy(update={"source": "observation", "key": part.key})
+    advice = ", and it does not render rgb_array."
+    if frames.source == "observation":
+        advice = ". Set frames.source: render."
+    elif parts:
+        advice += " To take it for an image, set frames.source: observation."
+    raise InputError(
+        f"{name} gives no frames: its observation is {env.observation_space}{advice} "
+        "World Models needs images; algorithm: es takes vectors.",
+        "env.id",
+    )
+
+
+def _parts_under(key: str | int | None, space: gym.Space) -> list[Part]:
+    parts = image_parts(space)
+    keys = [part.key for part in parts if part.key is not None]
+    if key is not None and key not in keys:
+        raise InputError(f"the observation has no image {key!r}. Its images: {keys or 'none'}.", "frames.key")
+    return [part for part in parts if key in (None, part.key)]
 
 
 def with_reading(frames: FrameSettings, space: gym.Space, images: Iterable[np.ndarray]) -> FrameSettings:
@@ -56,17 +81,18 @@ def with_reading(frames: FrameSettings, space: gym.Space, images: Iterable[np.nd
     """
     part = source_part(frames, space)
     if part is None:
-        return _settle_rendered(frames, images) if frames.inspect else frames
-    if frames.inspect:
-        frames = _settle(frames, part, images)
+        # A rendered image has no space to give its bounds, and people draw floats on either scale.
+        floats = itertools.takewhile(lambda image: image.dtype.kind == "f", images if frames.range == "auto" else ())
+        seen = _finite_values(itertools.islice(floats, SAMPLES))
+        return frames.model_copy(update={"range": _range_around(seen)}) if seen.any() else frames
+    frames = _settle(frames, part, images)
     how = reading(frames, part.shape, part.dtype)  # This refuses settings that the image cannot meet.
-    return frames.model_copy(update={"size": _fitting_size(how)}) if frames.size == "auto" else frames
-
-
-def _fitting_size(how: Reading) -> int:
-    """Enlarging a small image further would show V nothing more, at several times the cost."""
+    if frames.size != "auto":
+        return frames
+    # Enlarging a small image further would show V nothing more, at several times the cost.
     longer_side = max(end - start for start, end in (how.rows, how.columns))
-    return next((size for size in SMALL_SIZES if size >= longer_side), USUAL_SIZE)
+    size = min((size for size in SMALL_SIZES if size >= longer_side), default=USUAL_SIZE)
+    return frames.model_copy(update={"size": size})
 
 
 def random_images(env: gym.Env, frames: FrameSettings) -> Iterator[np.ndarray]:
@@ -88,54 +114,6 @@ def random_images(env: gym.Env, frames: FrameSettings) -> Iterator[np.ndarray]:
         return
 
 
-def _choose(frames: FrameSettings, env: gym.Env, name: str) -> Part | None:
-    space = env.observation_space
-    parts = image_parts(space)
-    if not frames.inspect:
-        parts = [part for key in spaces.image_keys(space) for part in parts if part.key == key]
-    if frames.key is not None:
-        images = [part.key for part in parts if part.key is not None]
-        if frames.key not in images:
-            message = f"the observation has no image {frames.key!r}. Its images: {images or 'none'}."
-            raise InputError(message, "frames.key")
-        parts = [part for part in parts if part.key == frames.key]
-    renders = "rgb_array" in env.metadata.get("render_modes", ())
-    if frames.source == "render" and not env.metadata.get("render_modes"):
-        # Many environments draw without declaring it, and the user has said that this one does.
-        renders = type(env.unwrapped).render is not gym.Env.render
-    if frames.source != "render":
-        insists = frames.source == "observation" or frames.key is not None or not frames.inspect
-        large = [part for part in parts if part.sides[0] >= SMALLEST_SIDE]
-        if parts and insists:
-            return (large or parts)[0]
-        if large and (large[0].plainly_an_image or not renders):
-            return large[0]
-    if frames.source != "observation" and renders:
-        return None
-    if frames.source == "observation":
-        advice = ". Set frames.source: render."
-    elif parts:
-        advice = ", and it does not render rgb_array. To take it for an image, set frames.source: observation."
-    else:
-        advice = ", and it does not render rgb_array."
-    raise InputError(
-        f"{name} gives no frames: its observation is {space}{advice} World Models needs images; algorithm: es takes "
-        "vectors.",
-        "env.id",
-    )
-
-
-def _settle_rendered(frames: FrameSettings, images: Iterable[np.ndarray]) -> FrameSettings:
-    """A rendered image has no space to give its bounds, and people draw floats on either scale."""
-    if frames.range != "auto":
-        return frames
-    floats = itertools.takewhile(lambda image: image.dtype.kind == "f", images)
-    seen = _finite_values(itertools.islice(floats, SAMPLES))
-    if not seen.any():
-        return frames
-    return frames.model_copy(update={"range": _range_around(seen)})
-
-
 def _settle(frames: FrameSettings, part: Part, images: Iterable[np.ndarray]) -> FrameSettings:
     layout: str = _likely_layout(part.shape) if frames.layout == "auto" else frames.layout
     if len(layout) != len(part.shape):
@@ -152,7 +130,9 @@ def _settle(frames: FrameSettings, part: Part, images: Iterable[np.ndarray]) -> 
                 raise InputError(f"{part.name} has the shape {image.shape}, but its space has {part.shape}.", "env.id")
             samples.append(arrange(image, layout))
 
-    ranges = frames.ranges or _ranges(low, high, _finite_values(samples), part.dtype)
+    ranges = frames.ranges or (dtype_range(part.dtype),)
+    if frames.range == "auto":
+        ranges = _ranges(low, high, _finite_values(samples), part.dtype)
     channels = frames.channels or len(low)
     if may_have_alpha and _has_opaque_alpha(samples, white=ranges[-1][1]):
         channels = 3
@@ -187,9 +167,7 @@ def _finite_values(images: Iterable[np.ndarray]) -> np.ndarray:
 def _ranges(low: np.ndarray, high: np.ndarray, seen: np.ndarray, dtype: np.dtype) -> tuple[Range, ...]:
     """Each channel's bounds, unless there are none or the values that were seen show that they are not meant."""
     if max(-low.min(), high.max()) >= NO_BOUND or (low >= high).all():
-        if not seen.any():
-            return (UNIT_RANGE if dtype.kind == "f" else BYTE_RANGE,)
-        return (_range_around(seen),)
+        return (_range_around(seen) if seen.any() else dtype_range(dtype),)
     if len(seen):
         span = high.max() - low.min()
         # A few values just past the bounds are noise, and are clipped.

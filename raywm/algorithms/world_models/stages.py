@@ -1,8 +1,7 @@
 """A World Models trial's place in its stages, and the model that its controller knows."""
 
 import math
-from dataclasses import asdict, dataclass, field
-from typing import Self
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,39 +11,45 @@ SHARD_EPISODES = 8
 SLICE_BATCHES = 100  # Gradient steps in one iteration.
 
 
+def shards_a_slice(shards: float) -> int:
+    """Shards in one iteration: enough to keep workers busy, and few enough to show progress."""
+    return max(4, math.ceil(shards / 16))
+
+
 @dataclass(frozen=True)
-class Effort:
-    """The length of the first round's stages."""
+class StageLengths:
+    """Those of the first round."""
 
     episodes: int = 200
     v_batches: int = 2000
     m_batches: int = 1000
 
+    def by_key(self) -> Tree:
+        return {
+            "collect.episodes": self.episodes,
+            "world_model.vae.batches": self.v_batches,
+            "world_model.memory.batches": self.m_batches,
+        }
+
     def iterations(self, stages: list[str]) -> int:
         """Those that come before the first generation."""
         shards = self.episodes / SHARD_EPISODES
         slices = {
-            "collect": shards / Progress.shards_a_slice(shards),
+            "collect": shards / shards_a_slice(shards),
             "train V": self.v_batches / SLICE_BATCHES,
-            "encode": shards / (2 * Progress.shards_a_slice(math.ceil(shards))),
+            "encode": shards / (2 * shards_a_slice(math.ceil(shards))),
             "train M": self.m_batches / SLICE_BATCHES,
         }
         return sum(math.ceil(count) for stage, count in slices.items() if stage in stages)
 
 
 @dataclass
-class Progress:
-    effort: Effort | None  # None until it has been fitted to the budget.
+class Cursor:
     round: int = 0
     stage: str = "collect"
     position: int = 0  # Episodes, batches, shards or generations done in this stage.
     episodes: int = 0
     shards: dict[str, int] = field(default_factory=dict)  # Each name, with the number of its first episode.
-
-    @staticmethod
-    def shards_a_slice(shards: float) -> int:
-        """Shards in one iteration: enough to keep workers busy, and few enough to show progress."""
-        return max(4, math.ceil(shards / 16))
 
     def add_shard(self, name: str, episodes: int) -> None:
         self.shards[name] = self.episodes
@@ -58,16 +63,6 @@ class Progress:
         else:
             self.stage = stages[stages.index(self.stage) + 1]
 
-    def state(self) -> Tree:
-        return asdict(self)
-
-    @classmethod
-    def from_state(cls, state: Tree, given: Effort) -> Self:
-        """A checkpoint with no effort is from a release that always took the `given` one."""
-        effort = state.get("effort", asdict(given))
-        place = {name: state[name] for name in ("round", "stage", "position", "episodes")}
-        return cls(Effort(**effort) if effort else None, shards=dict(state["shards"]), **place)
-
 
 @dataclass(frozen=True)
 class Frozen:
@@ -76,15 +71,3 @@ class Frozen:
     model: Tree
     starts: np.ndarray | None  # [N, 2, Z]: the mean and log-variance of z at real first frames. None without M.
     recalled: Tree | None  # The same anywhere in real episodes as `latents`, with M's h and c there as `memories`.
-
-    @staticmethod
-    def state_of(frozen: "Frozen | None") -> Tree:
-        if frozen is None:
-            return {"frozen": None}
-        return {"frozen": frozen.model, "starts": frozen.starts, "recalled": frozen.recalled}
-
-    @classmethod
-    def from_state(cls, state: Tree) -> Self | None:
-        if state["frozen"] is None:
-            return None
-        return cls(state["frozen"], state["starts"], state.get("recalled"))
