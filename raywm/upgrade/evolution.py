@@ -12,22 +12,17 @@ _PLAIN_READING = {"range": "dtype", "channels": 3, "stack": 1}
 
 def settings(values: Tree, policy: Path | None = None) -> None:
     """`policy` is the trial's last one."""
-    if values["algorithm"] in ("es", "es-maml", "world-models"):
-        values["policy"] = {"sample": False, "mask": False} | values["policy"]
-    if values["algorithm"] in ("es", "es-maml"):
-        _es_settings(values)
-    if values["algorithm"] == "world-models":
-        _frames_settings(values, policy)
-        _world_models_settings(values)
-
-
-def _es_settings(values: Tree) -> None:
+    if values["algorithm"] not in ("es", "es-maml", "world-models"):
+        return
+    values["policy"] = {"sample": False, "mask": False} | values["policy"]
     if values["search"]["method"] == "auto":
         values["search"].setdefault("costly", False)
-    growth = values.pop("train_steps_growth", 0)
-    if growth:
-        start = values["train_steps"]
-        values["train_steps"] = {"iterations": [[0, start], [_FAR, start + _FAR * growth]]}
+    if values["algorithm"] == "world-models":
+        _frames_settings(values, policy)
+        models = values["world_model"]
+        models["vae"] = {"start_from_mean": False, "sprite_weight": 1} | models["vae"]
+        values["collect"].setdefault("patience_ends", False)
+    renamed_keys(values)
 
 
 def _frames_settings(values: Tree, policy: Path | None) -> None:
@@ -39,15 +34,39 @@ def _frames_settings(values: Tree, policy: Path | None) -> None:
     values["frames"] = {"size": 64} | saved_frames(frames)
 
 
-def _world_models_settings(values: Tree) -> None:
-    models = values["world_model"]
-    models["vae"] = {"start_from_mean": False, "sprite_weight": 1} | models["vae"]
-    most = values["dream"].pop("max_reward", None)
-    if most is not None and values["world"] == "dream":
-        values["reward_clip"] = [None, most]
-    terminates = values["collect"].pop("patience_ends", False)
-    if isinstance(values["patience"], int):
-        values["patience"] = {"steps": values["patience"], "terminates": terminates}
+def renamed_keys(values: Tree) -> None:
+    """Any experiment, whole or as it was typed. A key that cannot be translated stays, and is refused as unknown."""
+    if values.get("algorithm") in ("es", "es-maml"):
+        _growing_cut(values)
+    if values.get("algorithm") != "world-models":
+        return
+    dream = _group(values, "dream")
+    if isinstance(dream.get("max_reward"), int | float | None):
+        most = dream.pop("max_reward", None)
+        if most is not None and values.get("world") == "dream":
+            values["reward_clip"] = [None, most]
+    collect = _group(values, "collect")
+    if isinstance(collect.get("patience_ends"), bool):
+        terminates = collect.pop("patience_ends")
+        patience = values.get("patience")
+        if patience is not None and "steps" not in _group(values, "patience"):
+            values["patience"] = {"steps": patience, "terminates": terminates}
+    if isinstance(_group(values, "frames").get("inspect"), bool):
+        values["frames"] = saved_frames(values["frames"])
+
+
+def _growing_cut(values: Tree) -> None:
+    start = values.get("train_steps")
+    growth = values.get("train_steps_growth")
+    if growth == 0 and not _group(values, "train_steps").keys() & {"iterations", "env_steps"}:
+        del values["train_steps_growth"]
+    elif isinstance(start, int) and isinstance(growth, int) and growth > 0:
+        del values["train_steps_growth"]
+        values["train_steps"] = {"iterations": [[0, start], [_FAR, start + _FAR * growth]]}
+
+
+def _group(values: Tree, name: str) -> Tree:
+    return values[name] if isinstance(values.get(name), dict) else {}
 
 
 def _reads_plainly(frames: Tree) -> bool:

@@ -50,3 +50,18 @@ def test_frames_that_were_read_by_shape_and_type_say_so():
     frames = upgraded(values).frames
     assert (frames.source, frames.range, frames.channels, frames.stack) == ("observation", "dtype", 3, 1)
     assert upgraded(recorded("412c2d0", "world-models")).frames.range == "auto"
+
+
+def test_a_typed_experiment_gets_todays_keys_and_no_defaults():
+    typed = {"algorithm": "world-models", "world": "dream", "dream": {"max_reward": 1}, "patience": 5}
+    evolution.renamed_keys(typed)
+    assert typed == {
+        "algorithm": "world-models",
+        "world": "dream",
+        "dream": {},
+        "patience": 5,
+        "reward_clip": [None, 1],
+    }
+    uncut = {"algorithm": "es", "train_steps_growth": 3}
+    evolution.renamed_keys(uncut)
+    assert "train_steps_growth" in uncut
