@@ -84,14 +84,14 @@ class PythonValues:
         self._keys.setdefault(unique, key)
         return f"{_PENDING}:{unique}"
 
-    def finish(self, values: dict[str, Any], home: Path) -> dict[str, bytes]:
+    def finish(self, values: dict[str, Any]) -> dict[str, bytes]:
         """Put the references into `values`, and give the file that they refer to, if there is any."""
         if not self._objects:
             return {}
         try:
-            parcel = objects.pack_objects(self._objects, home)
+            parcel = objects.pack_objects(self._objects)
         except Exception as error:
-            raise self._refusal(error, home) from error
+            raise self._refusal(error) from error
 
         def named(_: str, leaf: Any) -> Any:
             is_pending = isinstance(leaf, str) and leaf.startswith(f"{_PENDING}:")
@@ -100,10 +100,10 @@ class PythonValues:
         values.update(map_leaves(values, named))
         return {parcel.file: parcel.data}
 
-    def _refusal(self, error: Exception, home: Path) -> InputError:
-        faulty = next((name for name, value in self._objects.items() if not objects.can_carry(value, home)), None)
+    def _refusal(self, error: Exception) -> InputError:
+        faulty = next((name for name, value in self._objects.items() if not objects.can_carry(value)), None)
         name = faulty or next(iter(self._objects))
-        culprit = objects.culprit(self._objects[name], home)
+        culprit = objects.culprit(self._objects[name])
         subject = f"it uses {culprit}, which" if culprit else "it"
         return InputError(
             f"{name} cannot be sent to workers or saved with the run: {subject} cannot be pickled ({error}). "

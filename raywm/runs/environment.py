@@ -15,7 +15,7 @@ from raywm.runs.run import Run, open_run
 from raywm.stored import Tree
 from raywm.user_code import Code
 from raywm.worlds.real import make
-from raywm.worlds.real.rehearsal import complete_copy
+from raywm.worlds.real.rehearsal import rehearse
 from raywm.worlds.settings import EnvSettings, TaskSettings
 
 DEFAULT_DEADLINE: float = ResourceSettings.model_fields["deadline"].default
@@ -45,8 +45,8 @@ class Recipe:
         plan = load_plan(source)
         first = plan.first
         tasks = getattr(first, "tasks", None)
-        code = complete_copy(first.env, tasks, plan.code, first.resources.deadline)
-        return cls(first.env, tasks, code, first.resources.deadline, first.model_dump(mode="json"))
+        found = rehearse([(first.env, tasks)], plan.code, first.resources.deadline, for_training=False)
+        return cls(first.env, tasks, found.code or plan.code, first.resources.deadline, first.model_dump(mode="json"))
 
 
 def make_env(source: Source, *, trial: str | int | None = None, render_mode: str | None = None) -> gym.Env:

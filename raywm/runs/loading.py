@@ -33,7 +33,7 @@ def load_plan(source: Source, overrides: Overrides = None) -> Plan:
     apply_overrides(document, overrides)
     change_inputs(document.values, partial(_anchored, root))
     try:
-        made = from_python.finish(document.values, root)
+        made = from_python.finish(document.values)
         code = _gather(document.values, root, made)
     except InputError as error:
         raise document.locate(error) from None
@@ -59,7 +59,7 @@ def _gather(values: Mapping[str, Any], root: Path, made: Mapping[str, bytes]) ->
             mentions.append(leaf)
 
     map_leaves(dict(values), note)
-    return Code.gather(root, [*env_ids, *mentions], patterns, env_ids[0] if env_ids else "", made)
+    return Code.gather(root, [*env_ids, *mentions], patterns, made)
 
 
 def _anchored(root: Path, text: str) -> str:

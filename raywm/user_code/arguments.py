@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from raywm.errors import InputError
-from raywm.user_code import folder
-from raywm.user_code.gathering import OBJECTS
+from raywm.user_code import folder, variables
 from raywm.user_code.importing import resolve
 from raywm.user_code.mentions import XML_SUFFIXES
+from raywm.user_code.objects import OBJECTS
 
 TUPLE = "!tuple"
 PATH = "!path"
@@ -95,6 +95,8 @@ def _decode(value: Any) -> Any:
         return float(value)  # The YAML reader marks some numbers with a subclass.
     if not isinstance(value, str):
         return value
+    if variables.REFERENCE.search(value):
+        return variables.expand(value)
     if OBJECTS.fullmatch(value.rpartition(":")[0]):
         return copy.deepcopy(resolve(value, "kwargs"))
     return _path_or_text(value)

@@ -1,107 +1,83 @@
 """The user's files as one value, which a run stores and every worker is sent."""
 
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from raywm.errors import InputError
+from raywm.upgrade import code as older_code
 from raywm.user_code import folder
-from raywm.user_code.folder import Folder, Layout
-from raywm.user_code.gathering import Gathering, normal, working_folder
+from raywm.user_code.folder import Folder, Places, normal
+from raywm.user_code.gathering import Gathering, Seen, Sources
+from raywm.user_code.outputs import Destination
 
 LAYOUT_FILE = ".layout.json"
 
 
 @dataclass(frozen=True)
 class Code:
-    root: Path | None = None  # A copy that the code may run in. With none, each process writes its own.
     files: dict[str, bytes] = field(default_factory=dict)
-    origin: Path | None = field(default=None, compare=False)  # The user's folder, if the files were just read there.
-    own_folder: bool = True  # False for an older run, whose code expects the caller's working folder.
+    destination: Destination | None = None  # The run that keeps what the code writes.
+    sources: Sources | None = field(default=None, compare=False)  # Known if the files were just read from the user.
 
     @classmethod
     def gather(
-        cls,
-        root: Path,
-        mentions: Iterable[str],
-        patterns: Iterable[str] = (),
-        env_id: str = "",
-        made: Mapping[str, bytes] | None = None,
+        cls, root: Path, texts: Iterable[str], patterns: Iterable[str] = (), made: Mapping[str, bytes] | None = None
     ) -> Self:
-        """The files that `mentions` name, and in turn the modules that those import and the files that they name.
+        """The files that `texts` name, and in turn the modules that those import and the files that they name.
 
         `root` is the experiment's folder, and `made` holds files that exist only in memory.
         """
         root = normal(root.absolute())
-        mentions = list(mentions)
+        texts = list(texts)
         # Under `python -m` and in a notebook, modules in the working folder can be imported too.
-        importable = [Path.cwd()] if {"", os.getcwd()} & set(sys.path) else []
-        env_file = _file_of(env_id, [root, *importable])
-        gathering = Gathering(root, working_folder(root, env_file, mentions), importable)
-        for name, data in (made or {}).items():
-            gathering.put(root / name, data)
-            gathering.read(root / name)
-        for pattern in patterns:
-            gathering.add_pattern(pattern)
-        for text in mentions:
-            gathering.add_mention(text)
-        return cls._of(gathering)
+        imports = [root, Path.cwd()] if {"", os.getcwd()} & set(sys.path) else [root]
+        env_file = texts[0].rpartition(":")[0] if texts else ""
+        env_folder = normal(root / env_file).parent if env_file.endswith(".py") else root
+        sources = Sources(root, texts, list(patterns), made or {}, imports, [root, env_folder, Path.cwd()])
+        return cls.of(Gathering(sources, Seen()))
 
     @classmethod
-    def _of(cls, gathering: Gathering) -> Self:
-        """The copy starts at the nearest folder that holds every file, so that paths with `..` work in it."""
-        gathering.follow()
-        if not gathering.files:
-            return cls()
-        home, working = gathering.home, gathering.working
-        top = Path(os.path.commonpath([home, working, *(path.parent for path in gathering.files)]))
-        while top / "__init__.py" in gathering.files and top != home:
-            top = top.parent
+    def of(cls, gathering: Gathering) -> Self:
+        top = gathering.top
         files = {path.relative_to(top).as_posix(): data for path, data in gathering.files.items()}
-        imports = [each for each in gathering.import_folders[1:] if each.is_relative_to(top)]
-        layout = Layout(
-            home.relative_to(top).as_posix(),
-            working.relative_to(top).as_posix(),
-            [each.relative_to(top).as_posix() for each in imports],
-        )
-        if layout != Layout():
-            files[LAYOUT_FILE] = json.dumps(asdict(layout)).encode()
-        return cls(None, dict(sorted(files.items())), top)
-
-    def widened(self) -> Self:
-        """With all else that lies in the code's folders, unless that is large. It is for code that missed a file."""
-        if self.origin is None:
-            return self
-        layout = self.layout
-        imports = [self.origin / each for each in layout.imports]
-        gathering = Gathering(self.origin / layout.home, self.origin / (layout.working or "."), imports)
-        for name, data in self.files.items():
-            if name != LAYOUT_FILE:
-                gathering.put(self.origin / name, data)
-        gathering.add_surroundings()
-        return self._of(gathering)
-
-    @property
-    def layout(self) -> Layout:
-        if not self.own_folder:
-            return Layout(working=None)
-        return Layout(**json.loads(self.files.get(LAYOUT_FILE, "{}")))
+        places = gathering.places(top)
+        # Code that is installed needs a copy too, if only an empty one to write in.
+        if (files and places != Places()) or (not files and gathering.writes):
+            files[LAYOUT_FILE] = json.dumps(asdict(places)).encode()
+        return cls(dict(sorted(files.items())), None, gathering.sources)
 
     @classmethod
-    def read(cls, root: Path, names: Iterable[str], own_folder: bool = True) -> Self:
+    def read(cls, root: Path, names: Iterable[str]) -> Self:
         try:
-            return cls(root.absolute(), {name: (root / name).read_bytes() for name in names}, None, own_folder)
+            return cls({name: (root / name).read_bytes() for name in map(_inside_the_copy, names)})
         except OSError as error:
             raise InputError(f"the run's copy of {error.filename} is missing. Put the file back.") from None
 
     @classmethod
     def of_run(cls, root: Path, names: Iterable[str]) -> Self:
-        """What `write` stored. Older releases wrote no layout, and copied too little for the code to run there."""
-        return cls.read(root, names, own_folder=(root / LAYOUT_FILE).exists())
+        """What `write` stored. No code runs there, so it stays as it was at the launch."""
+        code = cls.read(root, names)
+        older_code.add_layout(code.files, root / LAYOUT_FILE)
+        return replace(code, destination=Destination.at(root.parent))
+
+    @property
+    def layout(self) -> Places:
+        return Places(**json.loads(self.files.get(LAYOUT_FILE, "{}")))
+
+    @property
+    def copied(self) -> dict[str, bytes]:
+        """The files as the code sees them."""
+        return {name: data for name, data in self.files.items() if name != LAYOUT_FILE}
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
 
     def write(self, root: Path) -> None:
         if self.files:
@@ -112,19 +88,10 @@ class Code:
         active = folder.active()
         if active and active.source == self and active.root.is_dir():
             return
-        folder.switch_to(self.unpack() if self.files else None)
-
-    def unpack(self) -> Folder:
-        return Folder(self, self.files, self.layout, self.root if self._lies_at_root() else None)
-
-    def _lies_at_root(self) -> bool:
-        root = self.root
-        if root is None or not (root / (self.layout.working or ".")).is_dir():
-            return False
-        return all((root / name).is_file() and (root / name).read_bytes() == data for name, data in self.files.items())
+        folder.switch_to(Folder.temporary(self, self.copied, self.layout, self.destination) if self.files else None)
 
 
-def _file_of(reference: str, folders: list[Path]) -> Path | None:
-    where = reference.rpartition(":")[0]
-    name = where if where.endswith(".py") else where.replace(".", "/") + ".py"
-    return next((normal(each / name) for each in folders if where and os.path.isfile(each / name)), None)
+def _inside_the_copy(name: str) -> str:
+    if os.path.isabs(name) or ".." in Path(name).parts:
+        raise InputError(f"the run's list of files is damaged: {name} lies outside its copy.")
+    return name

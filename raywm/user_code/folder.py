@@ -1,35 +1,41 @@
 """A copy of the user's files on this machine, and running code as if Python had been started there."""
 
 import contextlib
+import gc
 import importlib
 import os
-import shutil
 import sys
-import tempfile
 import types
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from raywm.user_code.gathering import normal
 from raywm.user_code.libraries import RESERVED, is_library
+from raywm.user_code.outputs import Destination, Outputs
+from raywm.user_code.scratch import Scratch
 
 PACKAGE = "raywm_user"  # A file that cannot have its own name, such as `random.py`, is imported below this one.
 
 
 @dataclass(frozen=True)
-class Layout:
+class Places:
     """Folders of the copy, relative to its top."""
 
     home: str = "."  # The experiment's folder.
-    working: str | None = "."  # None for an older run, whose code expects the caller's working folder.
+    working: str | None = "."  # None leaves the working folder as the caller has it.
     imports: list[str] = field(default_factory=list)  # Where modules are looked for, after `home`.
+    folders: list[str] = field(default_factory=list)  # Those that must exist, though they hold no file.
 
 
-def write_files(root: Path, files: Mapping[str, bytes], layout: Layout) -> None:
-    for name in (layout.home, layout.working or layout.home):
+def normal(path: Path) -> Path:
+    """Without `..`, and with symbolic links left as the code sees them."""
+    return Path(os.path.normpath(path))
+
+
+def write_files(root: Path, files: Mapping[str, bytes], places: Places) -> None:
+    for name in (places.home, places.working or places.home, *places.folders):
         (root / name).mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         path = root / name
@@ -46,18 +52,15 @@ class Folder:
     The block may be entered again from within, at next to no cost.
     """
 
-    def __init__(self, source: object, files: Mapping[str, bytes], layout: Layout, root: Path | None) -> None:
-        """With no `root`, the files are written to a temporary folder that lasts as long as this object."""
-        if root is None:
-            root = Path(tempfile.mkdtemp(prefix="raywm-code-"))
-            weakref.finalize(self, _remove, root, os.getpid())
-            write_files(root, files, layout)
-        self.source = source
+    def __init__(self, root: Path, files: Mapping[str, bytes], places: Places) -> None:
+        write_files(root, files, places)
+        self.source: object = None  # What it is a copy of.
+        self.outputs: Outputs | None = None
         self.files = files
-        self.root = root.resolve()
-        self.home = self.root / layout.home
-        self.working = self.root / layout.working if layout.working else None
-        self.import_folders = [str(self.root / each) for each in (layout.home, *layout.imports)]
+        self.root = root
+        self.home = root / places.home
+        self.working = root / places.working if places.working else None
+        self.import_folders = [str(normal(root / each)) for each in (places.home, *places.imports)]
         self.modules_by_file: dict[Path, types.ModuleType] = {}
         self._names = {part.removesuffix(".py") for name in files if name.endswith(".py") for part in name.split("/")}
         # Folders with a module that would hide a library's are searched last.
@@ -67,6 +70,16 @@ class Folder:
         self._set_aside = {PACKAGE: package}  # The copy's modules wait here while others have their names.
         self._depth = 0
         self._leave = contextlib.ExitStack()
+
+    @classmethod
+    def temporary(cls, source: object, files: Mapping[str, bytes], places: Places, run: Destination | None) -> Self:
+        """A copy that lasts as long as this object. What the code writes in it is kept in `run`."""
+        scratch = Scratch()
+        copy = cls(scratch.path / "code", files, places)
+        copy.source = source
+        copy.outputs = Outputs(copy.root, run) if run else None
+        weakref.finalize(copy, _remove, scratch, copy.outputs, os.getpid())
+        return copy
 
     def find(self, text: str) -> Path | None:
         """The carried file that a path relative to the experiment names."""
@@ -107,6 +120,8 @@ class Folder:
         self._depth -= 1
         if self._depth == 0:
             self._leave.close()
+            if self.outputs:
+                self.outputs.save_if_due()
 
     def _move_in(self, stack: contextlib.ExitStack) -> None:
         if _active is not self:
@@ -180,9 +195,11 @@ def _take_out(modules: dict[str, types.ModuleType], package: str) -> dict[str, t
     return {name: modules.pop(name) for name in list(modules) if name == package or name.startswith(prefix)}
 
 
-def _remove(root: Path, owner: int) -> None:
+def _remove(scratch: Scratch, outputs: Outputs | None, owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's copy alone.
-        shutil.rmtree(root, ignore_errors=True)
+        with contextlib.closing(scratch):
+            if outputs:
+                outputs.finish()
 
 
 _active: Folder | None = None
@@ -199,6 +216,18 @@ def switch_to(folder: Folder | None) -> None:
     _active = folder
     if folder:
         folder.load()
+
+
+def release() -> None:
+    """Once the environments are closed, keep what they wrote last. The copy goes with the last thing built from it."""
+    if _active is None:
+        return
+    if _active.outputs:
+        _active.outputs.finish()
+    copy = weakref.ref(_active)
+    switch_to(None)
+    if copy():
+        gc.collect()
 
 
 def inside() -> contextlib.AbstractContextManager[None]:

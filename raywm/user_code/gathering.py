@@ -1,26 +1,54 @@
-"""Collecting the files that an experiment needs from the folders where the user keeps them."""
+"""Which of the user's files a run holds: those that are imported, named exactly, seen in use or listed in env.files."""
 
-import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from raywm.errors import InputError
 from raywm.user_code import mentions
+from raywm.user_code.folder import Places, normal
 from raywm.user_code.libraries import RESERVED
+from raywm.user_code.objects import mentions_of
 
 MAX_BYTES = 256 * 2**20
-# A folder or a pattern that the code merely mentions is taken only while the copy stays this small.
-MAX_GUESSED_BYTES = 64 * 2**20
-MAX_GUESSED_FILES = 2000
-KEEP = ".keep"  # This empty file stands for a folder that must exist.
-OBJECTS = re.compile(r"objects-[0-9a-f]{8}\.pkl")
+_SECRET_NAME = re.compile(
+    r"(^|[._-])(credentials?|secrets?|passw(or)?ds?|token|api[_-]?keys?)(\.(txt|csv|json|ya?ml|toml|ini|cfg))?$"
+    r"|^id_(rsa|dsa|ecdsa|ed25519)"
+    r"|^\.(env(\..*)?|envrc|netrc|pgpass|pypirc|npmrc|ssh|aws|kube|gnupg)$|\.(env|pem|key|p12|pfx)$",
+    re.IGNORECASE,
+)
 
 
-def normal(path: Path) -> Path:
-    """Without `..`, and with symbolic links left as the code sees them."""
-    return Path(os.path.normpath(path))
+@dataclass(frozen=True)
+class Sources:
+    """What the settings say of the user's files."""
+
+    home: Path  # The experiment's folder.
+    texts: list[str]  # Each may be a path, `file.py:Name` or `module:Name`. The environment's id is the first.
+    patterns: list[str]  # `env.files`.
+    made: Mapping[str, bytes]  # Files that exist only in memory.
+    import_folders: list[Path]
+    working_folders: list[Path]  # Where the code's relative paths may start, most likely first.
+
+
+@dataclass
+class Seen:
+    """What the code did when it ran in the user's folder."""
+
+    working: Path | None = None
+    read: set[Path] = field(default_factory=set)  # Files that it opened, listed or asked about.
+    opened: set[Path] = field(default_factory=set)
+    written: set[Path] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=set)  # Those that it expects to exist.
+    unlisted: set[Path] = field(default_factory=set)  # Folders that it listed, but whose files are not taken for that.
+    relative: set[str] = field(default_factory=set)  # The relative paths at which it looked for something.
+
+    def __or__(self, other: "Seen") -> "Seen":
+        sets = {name: mine | getattr(other, name) for name, mine in vars(self).items() if name != "working"}
+        return Seen(self.working or other.working, **sets)
 
 
 def is_clutter(path: Path) -> bool:
@@ -49,76 +77,125 @@ def package_parent(folder: Path) -> Path:
     return folder
 
 
-def is_small(files: Iterable[Path], room: int = MAX_GUESSED_BYTES) -> bool:
-    for count, file in enumerate(files):
-        room -= file.stat().st_size
-        if room < 0 or count >= MAX_GUESSED_FILES:
-            return False
-    return True
+def starting_point(candidates: Iterable[Path], paths: Iterable[str]) -> Path:
+    """The first of the folders from which most of these relative paths lead somewhere."""
+    paths = list(paths)
+    return max(candidates, key=lambda folder: sum(os.path.exists(folder / path) for path in paths))
+
+
+def _is_path(text: str) -> bool:
+    """A bare word, such as the key "credentials", does not name a file."""
+    return len(text) < 300 and text.isprintable() and not os.path.isabs(text) and bool(re.search(r"[./]\w", text))
 
 
 class Gathering:
     """Files by their absolute paths. Adding one also adds the modules that it imports and the files that it names."""
 
-    def __init__(self, home: Path, working: Path, import_folders: Iterable[Path] = ()) -> None:
-        self.home = home  # The experiment's folder.
-        self.working = working  # Where the code expects to be run from.
-        self.import_folders = list(dict.fromkeys([home, *import_folders]))
-        self.files: dict[Path, bytes] = {}
-        self._total = 0
-        self._unread: list[Path] = []
-        self._tried: set[tuple[Path, str]] = set()
+    def __init__(self, sources: Sources, seen: Seen) -> None:
+        self.home = sources.home
+        self.files = {self.home / name: data for name, data in sources.made.items()}
+        self.folders = set(seen.folders)
+        self.left_out: dict[Path, str] = {}  # Files that the code may want, each with the reason why it is not taken.
+        self.sources = sources
+        self.writes = bool(seen.written)
+        self._bytes = 0
+        self._used_folders: set[Path] = set()
+        self._named: list[tuple[str, Path]] = []  # Each path that a module spells out, with that module's folder.
+        self._outputs = seen.written - seen.read
+        for data in sources.made.values():
+            self._follow(mentions_of(data), self.home)
+        for text in sources.texts:
+            self._add_reference(text, self.home)
+        paths = [text for text in (*sources.texts, *dict(self._named)) if _is_path(text)]
+        self.working = seen.working or starting_point(sources.working_folders, paths)
+        for pattern in sources.patterns:
+            self._add_pattern(pattern)
+        for text in sources.texts:
+            for path in self._files_named(text):
+                self._add_unless_secret(path)
+        for path in sorted(seen.read):
+            self._add_unless_secret(path)
+        for text, beside in self._named:  # It grows on the way.
+            for path in self._files_named(text, beside):
+                if self._has_room(path) and os.access(path, os.R_OK):
+                    self._add_unless_secret(path)
+                else:
+                    self.left_out[path] = "it is too large or cannot be read"
 
-    def put(self, path: Path, data: bytes) -> None:
-        """Add a file's contents without looking into them."""
-        self.files[path] = data
-        self._total += len(data)
+    @property
+    def top(self) -> Path:
+        """The copy starts at the nearest folder that holds everything, so that paths with `..` work in it."""
+        parents = {path.parent for path in self.files}
+        top = Path(os.path.commonpath([self.home, self.working, *self._used_folders, *self.folders, *parents]))
+        while top / "__init__.py" in self.files and top != self.home:
+            top = top.parent
+        return top
 
-    def add_file(self, path: Path) -> None:
+    def places(self, top: Path) -> Places:
+        implied = {folder for path in (self.home, self.working, *self.files) for folder in (path, *path.parents)}
+        imports = [each for each in self.sources.import_folders if each in self._used_folders - {self.home}]
+        return Places(
+            os.path.relpath(self.home, top),
+            os.path.relpath(self.working, top),
+            [os.path.relpath(each, top) for each in imports],
+            [os.path.relpath(each, top) for each in sorted(self.folders - implied)],
+        )
+
+    def _has_room(self, path: Path) -> bool:
+        return path in self.files or self._bytes + path.stat().st_size <= MAX_BYTES
+
+    def _add_unless_secret(self, path: Path) -> None:
+        if path in self.files:
+            return
+        parts = Path(os.path.relpath(path, self.home)).parts
+        if path.suffix != ".py" and (any(map(_SECRET_NAME.search, parts)) or _holds_private_key(path)):
+            self.left_out[path] = "it looks like a credential"
+        else:
+            self._add(path)
+
+    def _add(self, path: Path, is_asset: bool = False) -> None:
         path = normal(path)
         if path in self.files:
             return
-        if self._total + path.stat().st_size > MAX_BYTES:
+        if not self._has_room(path):
             raise InputError(
                 f"with {os.path.relpath(path, self.home)}, the environment's files pass {MAX_BYTES >> 20} MiB, the "
                 "most that is sent to workers. Keep large data at an absolute path that exists on every node.",
                 "env.files",
             )
         try:
-            self.put(path, path.read_bytes())
+            self.files[path] = path.read_bytes()
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}.", "env.files") from None
-        self._unread.append(path)
+        self._bytes += len(self.files[path])
+        if path.suffix == ".py":
+            self._follow(mentions.in_python(self.files[path]), path.parent)
+            # Importing a module of a package runs the package's `__init__.py` first.
+            package = (path.parents[1] if path.stem == "__init__" else path.parent) / "__init__.py"
+            if not self.home.is_relative_to(package.parent) and os.path.isfile(package):
+                self._add(package)
+        elif path.suffix.lower() in mentions.XML_SUFFIXES and not is_asset:
+            for asset in mentions.in_model(path):
+                self._add(asset, is_asset=True)
 
-    def add_folder(self, path: Path) -> None:
-        """Have the folder exist in the copy, even if none of its files is taken."""
-        prefix = os.path.join(path, "")
-        if not any(f"{known}/".startswith(prefix) for known in (self.home, self.working, *self.files)):
-            self.put(path / KEEP, b"")
+    def _follow(self, found: mentions.Mentions, beside: Path) -> None:
+        for name in dict.fromkeys(found.modules):
+            self._add_module(name, beside)
+        for text in dict.fromkeys(found.texts):
+            self._add_reference(text, beside)
+            if _is_path(text):
+                self._named.append((text, beside))
 
-    def guess(self, paths: list[Path]) -> None:
-        """Add files and folders that may well be needed, unless they are large."""
+    def _files_named(self, text: str, *beside: Path) -> Iterator[Path]:
+        if os.path.isabs(text) or not text.isprintable():
+            return
+        for path in dict.fromkeys(normal(folder / text) for folder in (self.home, self.working, *beside)):
+            if os.path.isfile(path) and path not in self._outputs:
+                yield path
+            elif "/" in text and ".." not in text and os.path.isdir(path.parent):
+                self.folders.add(path.parent)  # The code may write there, as in `open("logs/run.txt", "w")`.
 
-        def new_files() -> Iterator[Path]:
-            files = (normal(file) for path in paths if not is_clutter(path) for file in files_under(path))
-            return (file for file in files if file not in self.files and os.access(file, os.R_OK))
-
-        if is_small(new_files(), MAX_GUESSED_BYTES - self._total):
-            for file in list(new_files()):
-                self.add_file(file)
-
-    def add_surroundings(self) -> None:
-        """Add each file and folder that lies beside the code, as long as the copy stays small."""
-        code_folders = [path.parent for path in self.files if path.suffix == ".py"]
-        for folder in dict.fromkeys([*code_folders, self.working, self.home]):
-            if folder not in (Path.home(), folder.parent):
-                entries = [path for path in sorted(folder.iterdir()) if not is_clutter(path)]
-                for path in sorted(entries, key=os.path.isdir):
-                    self.guess([path])
-                    if os.path.isdir(path):
-                        self.add_folder(path)
-
-    def add_pattern(self, pattern: str) -> None:
+    def _add_pattern(self, pattern: str) -> None:
         """An entry of `env.files`."""
         relative = not os.path.isabs(pattern) and pattern.strip("./")
         found = sorted(self.home.glob(pattern)) if relative else []
@@ -126,125 +203,50 @@ class Gathering:
             raise InputError(f"{pattern!r} matches nothing inside {self.home}.", "env.files")
         for path in found:
             for file in files_under(path):
-                self.add_file(file)
+                self._add(file)
             if path.is_dir():
-                self.add_folder(normal(path))
+                self.folders.add(normal(path))
 
-    def add_mention(self, text: str, beside: Path | None = None) -> None:
-        """Whatever a string names: a file, a folder, a glob pattern, `file.py:Name` or `module:Name`.
-
-        `beside` is the folder of the file that holds the string, if that is not the experiment.
-        """
-        where = text.rpartition(":")[0]
-        if where and all(part.isidentifier() for part in where.split(".")) and not where.endswith(".py"):
-            self.add_module(where, beside or self.home)
-        text = where or text
-        if re.fullmatch(r"\.\w+", text) and beside and text != ".py":
-            text = f"*{text}"  # The code adds this extension to a name, or picks files by it.
-        if not 0 < len(text) < 200 or not text.isprintable() or os.path.isabs(text):
+    def _add_reference(self, text: str, beside: Path) -> None:
+        """The module of `file.py:Name` or `module:Name`."""
+        where, _, name = text.rpartition(":")
+        if not re.fullmatch(r"\w[\w./-]*", name) or os.path.isabs(where):
             return
-        for folder in dict.fromkeys([self.home, self.working, beside or self.home]):
-            if (folder, text) not in self._tried:
-                self._tried.add((folder, text))
-                self._add_path(folder, text, required=beside is None)
+        if where.endswith(".py"):
+            if os.path.isfile(self.home / where):
+                self._add(self.home / where)
+        elif all(part.isidentifier() for part in where.split(".")):
+            self._add_module(where, beside)
 
-    def _add_path(self, folder: Path, text: str, required: bool) -> None:
-        path = normal(folder / text)
-        if os.path.isfile(path):
-            # A large file may be only mentioned. If the code opens it, that fails before training.
-            if required or (self._total + path.stat().st_size <= MAX_BYTES and os.access(path, os.R_OK)):
-                self.add_file(path)
-        elif os.path.isdir(path):
-            if not is_clutter(path) and not any(each.is_relative_to(path) for each in (folder, self.home)):
-                self.guess([path])
-                self.add_folder(path)
-        elif "*" in text and re.search(r"[./]", text) and re.search(r"\w", text):
-            matches = glob.glob(text, root_dir=folder, recursive=text.count("**") == 1)
-            self.guess([normal(folder / name) for name in sorted(matches)])
-        # The code may write there, as in `open("logs/run.txt", "w")`.
-        if "/" in text and os.path.isdir(path.parent) and not is_clutter(path.parent) and ".." not in text:
-            self.add_folder(path.parent)
-
-    def add_module(self, name: str, beside: Path) -> None:
+    def _add_module(self, name: str, beside: Path) -> None:
         plain = name.lstrip(".")
         dots = len(name) - len(plain)
         if dots:
-            folders = list([beside, *beside.parents][dots - 1 : dots])
+            folders = [beside, *beside.parents][dots - 1 : dots]
         elif plain.partition(".")[0] in RESERVED:
             return
         else:
-            folders = list(dict.fromkeys([*self.import_folders, beside, package_parent(beside)]))
+            folders = [*self.sources.import_folders, beside, package_parent(beside)]
         for folder in folders:
-            if self.add_module_in(folder, plain.split(".") if plain else ["__init__"]):
+            files = list(_module_files(folder, plain.split(".") if plain else ["__init__"]))
+            for file in files:
+                self._used_folders.add(folder)
+                self._add(file)
+            if files:
                 return
 
-    def add_module_in(self, folder: Path, parts: list[str]) -> bool:
-        for part in parts:
-            if "*" in part:  # The code computes the rest of the name.
-                if part != "*" or len(parts) > 1:
-                    self.guess(sorted(folder.glob(re.sub(r"\*+", "*", part) + ".py")))
-                return False
-            if os.path.isfile(folder / part / "__init__.py"):
-                self._add_package(folder / part)
-                return True
-            if os.path.isfile(folder / f"{part}.py"):
-                self.add_file(folder / f"{part}.py")
-                return True
-            folder /= part
+
+def _module_files(folder: Path, parts: list[str]) -> Iterator[Path]:
+    """What importing a dotted name from `folder` runs: the `__init__.py` of each package, and the module."""
+    for part in parts:
+        candidates = [folder / part / "__init__.py", *(folder / (part + suffix) for suffix in all_suffixes())]
+        yield from [path for path in candidates if os.path.isfile(path)][:1]
+        folder /= part
+
+
+def _holds_private_key(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return b"PRIVATE KEY-----" in file.read(2**16)
+    except OSError:
         return False
-
-    def _add_package(self, folder: Path) -> None:
-        if folder / "__init__.py" in self.files:
-            return
-        files = list(files_under(folder))
-        for file in files:
-            if file.suffix in (".py", ".so"):
-                self.add_file(file)
-        self.guess(files)
-
-    def follow(self) -> None:
-        """Add what the files added so far refer to, until nothing is new."""
-        while self._unread:
-            self.read(self._unread.pop(0))
-
-    def read(self, path: Path) -> None:
-        data = self.files[path]
-        suffix = path.suffix.lower()
-        found = mentions.Mentions()
-        if suffix in mentions.XML_SUFFIXES:
-            for asset in mentions.in_model(path):
-                self.add_file(asset)
-        elif suffix in mentions.TEXT_SUFFIXES:
-            found = mentions.in_text(data)
-        elif OBJECTS.fullmatch(path.name):
-            found = mentions.in_pickle(data)
-        elif suffix == ".py":
-            found = mentions.in_python(data)
-            # Importing a module of a package runs the package's `__init__.py` first.
-            for folder in path.parents:
-                if self.home.is_relative_to(folder) or not os.path.isfile(folder / "__init__.py"):
-                    break
-                self.add_file(folder / "__init__.py")
-        for name in found.modules:
-            self.add_module(name, path.parent)
-        for text in found.texts:
-            self.add_mention(text, path.parent)
-
-
-def working_folder(home: Path, env_file: Path | None, texts: Iterable[str]) -> Path:
-    """The folder from which most of the environment's relative paths lead somewhere.
-
-    That is the experiment's folder, the folder of the environment's file, or the one that raywm was started in.
-    """
-    candidates = list(dict.fromkeys([home, env_file.parent if env_file else home, Path.cwd()]))
-    texts = [*texts, *(mentions.in_python(env_file.read_bytes()).texts if env_file else ())]
-    paths = [text for text in texts if text.isprintable() and re.search(r"\w[./]|[./]\w", text) and len(text) < 200]
-    # Only what the experiment's folder lacks can speak for another, so a namesake elsewhere is never read.
-    missing = [text for text in paths if not glob.glob(text, root_dir=home)]
-
-    def leads_somewhere(folder: Path) -> int:
-        if folder == home:
-            return sum(not os.path.isabs(text) and not text.endswith(".py") for text in paths if text not in missing)
-        return sum(bool(glob.glob(text, root_dir=folder)) for text in missing if "*" not in text or "/" in text)
-
-    return max(candidates, key=leads_somewhere)

@@ -18,6 +18,7 @@ from raywm.user_code.libraries import is_library
 
 MAX_OBJECTS = 5000  # The search for generators looks at no more objects than this.
 MAX_ITEMS = 64  # A longer list or dict is taken for data.
+_DATA = (str, bytes, int, float, np.ndarray, random.SystemRandom, type(None))
 
 
 def _torch_generator() -> Any:
@@ -78,9 +79,17 @@ def from_fixed_seed() -> Iterator[None]:
         yield
 
 
+def _vars(value: Any) -> Mapping[str, Any]:
+    """An object's own attributes, found without its `__getattr__`, which may answer to anything."""
+    try:
+        return vars(value) if isinstance(value, type) else object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+
+
 def _has_np_random(value: Any) -> bool:
     """Gymnasium's environments and spaces make their generator when it is first used, and replace it when seeded."""
-    return hasattr(type(value), "_np_random") or "_np_random" in getattr(value, "__dict__", ())
+    return any("_np_random" in vars(kind) for kind in type(value).__mro__) or "_np_random" in _vars(value)
 
 
 def _generator_of(holder: Any) -> Any:
@@ -112,10 +121,10 @@ def _search(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     kinds = (np.random.Generator, np.random.RandomState, random.Random, type(_torch_generator()))
     while waiting and len(seen) < MAX_OBJECTS:
         name, value = waiting.popleft()
-        if id(value) in seen or isinstance(value, str | bytes | int | float | np.ndarray | random.SystemRandom | None):
+        if id(value) in seen or issubclass(type(value), _DATA):
             continue
         seen.add(id(value))
-        if isinstance(value, kinds):
+        if issubclass(type(value), kinds):
             yield name, value
             continue
         # A wrapper's generator is that of the environment inside it.
@@ -148,19 +157,18 @@ def parts_of(value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
-    attributes = getattr(value, "__dict__", {})
-    return [(name, part) for name, part in attributes.items() if not name.startswith("__") or name == "__init__"]
+    return [(name, part) for name, part in _vars(value).items() if not name.startswith("__") or name == "__init__"]
 
 
 def _surroundings(function: types.FunctionType) -> list[tuple[str, Any]]:
     """The globals, closed-over values and default arguments that a function uses."""
-    used = [(name, function.__globals__[name]) for name in names_in(function.__code__) if name in function.__globals__]
+    used = [(name, function.__globals__[name]) for name in _names_in(function.__code__) if name in function.__globals__]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             used.append((name, cell.cell_contents))
     return [*used, ("defaults", function.__defaults__)]
 
 
-def names_in(code: types.CodeType) -> list[str]:
-    inner = [name for each in code.co_consts if isinstance(each, types.CodeType) for name in names_in(each)]
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = [name for each in code.co_consts if isinstance(each, types.CodeType) for name in _names_in(each)]
     return [*code.co_names, *inner]

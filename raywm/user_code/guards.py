@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from raywm.errors import InputError, RunError
-from raywm.user_code import folder
+from raywm.user_code import folder, variables
 from raywm.user_code.libraries import is_library_file
 
 _RAYWM = f"{Path(__file__).parents[1]}/"
@@ -24,12 +24,8 @@ class Exited(Exception):
 
     @classmethod
     def instead_of(cls, error: SystemExit) -> "Exited":
-        status = "" if error.code is None else repr(error.code)
+        status = "" if error.code is None else variables.hide(repr(error.code))
         return cls(f"the environment exited with sys.exit({status}){place(error)}")
-
-
-class IncompleteCopy(InputError):
-    """The user's code missed a file or a module, which may lie beside the original."""
 
 
 class _Late(BaseException):
@@ -90,7 +86,7 @@ _watcher: tuple[int, int] | None = None  # The process and thread that are insid
 def _exit(status: int) -> None:
     if _watcher == (os.getpid(), threading.get_ident()):
         caller = traceback.extract_stack(limit=2)[0]
-        raise Exited(f"the environment exited with os._exit({status}) at {_shortened(caller.filename)}:{caller.lineno}")
+        raise Exited(f"the environment exited with os._exit({status}) at {_as_known(caller.filename)}:{caller.lineno}")
     REAL_EXIT(status)
 
 
@@ -156,17 +152,17 @@ def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     return frames_shown
 
 
-def _shortened(text: str) -> str:
-    """With paths in the copy written as the user knows them."""
+def _as_known(text: str) -> str:
+    """With paths in the copy, and the values of `${env:NAME}`, written as the user knows them."""
     copy = folder.active()
-    return text.replace(f"{copy.home}/", "") if copy else text
+    return variables.hide(text.replace(f"{copy.home}/", "") if copy else text)
 
 
 def place(error: BaseException) -> str:
     """The last line of the user's own code in a traceback, as " at env.py:12"."""
     frames = _own_frames(error)
     frames = [frame for frame in frames if _is_users(frame)] or frames
-    return f" at {_shortened(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+    return f" at {_as_known(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
 
 
 def summary(error: BaseException) -> str:
@@ -174,7 +170,7 @@ def summary(error: BaseException) -> str:
     if isinstance(error, Exited):
         return str(error)
     first_line = str(error).strip().partition("\n")[0]
-    return _shortened(f"{type(error).__name__}: {first_line}") + place(error)
+    return _as_known(f"{type(error).__name__}: {first_line}") + place(error)
 
 
 def explain(error: BaseException) -> str:
@@ -182,13 +178,12 @@ def explain(error: BaseException) -> str:
     frames = _own_frames(error)
     last_line = [f"{error}\n"] if isinstance(error, Exited) else traceback.format_exception_only(error)
     trace = "".join([*traceback.format_list(frames), *last_line])
-    return _shortened(trace + _remedy(error, frames)).rstrip()
+    return _as_known(trace + _remedy(error, frames)).rstrip()
 
 
 def refusal(what: str, error: BaseException, key: str) -> InputError:
     """A failure of the user's code before training, as bad input."""
-    kind = IncompleteCopy if misses_file(error) else InputError
-    return kind(f"{what}:\n{explain(error)}", key)
+    return InputError(f"{what}:\n{explain(error)}", key)
 
 
 def misses_file(error: BaseException) -> bool:
@@ -214,5 +209,5 @@ def _remedy(error: BaseException, frames: list[traceback.FrameSummary]) -> str:
         if name.endswith(".py") and stem in sys.stdlib_module_names and f"'{stem}'" in str(error):
             return f"{name} has the name of one of Python's own modules, which raywm needs. Rename it."
     if copy and misses_file(error):
-        return "The code runs in a copy of its files. If the copy lacks one, list it in env.files."
+        return "The code runs in a copy of its files. If this one lies in your folder, list it in env.files."
     return ""

@@ -14,10 +14,10 @@ from typing import Any
 from raywm.errors import InputError, RunError, nearest
 from raywm.user_code import folder, guards
 from raywm.user_code.folder import PACKAGE, Folder
-from raywm.user_code.gathering import OBJECTS, package_parent
+from raywm.user_code.gathering import package_parent
 from raywm.user_code.generators import Generators, from_fixed_seed
 from raywm.user_code.libraries import RESERVED, is_installed
-from raywm.user_code.objects import unpack_objects
+from raywm.user_code.objects import OBJECTS, unpack_objects
 
 _REWIND = "__raywm_rewind__"
 

@@ -1,118 +1,96 @@
-"""What a file says about other files, read without running it."""
+"""What a module or a robot's model says about other files, read without running it."""
 
 import ast
-import pickletools
+import contextlib
+import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree import ElementTree
 
-TEXT_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".txt", ".mtl")
 XML_SUFFIXES = (".xml", ".mjcf", ".urdf", ".sdf")
-MAX_TEXT_BYTES = 256 * 2**10
-_PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-\d.]*[sdif]|\*+")
-_FILE_NAME = re.compile(r"(?<![\w./-])[\w./-]+\.[A-Za-z]\w*")
-_XML_FILE = re.compile(r"""\bfile\w*\s*=\s*(["'])(.+?)\1""")
-_XML_FOLDER = re.compile(r"""\b(?:mesh|texture|asset)dir\s*=\s*(["'])(.+?)\1""")
 
 
 @dataclass
 class Mentions:
-    texts: list[str] = field(default_factory=list)  # Each may be a path, a glob pattern or `module:Name`.
+    texts: list[str] = field(default_factory=list)  # Each may be a path or `module:Name`.
     modules: list[str] = field(default_factory=list)  # A relative import keeps its leading dots.
 
 
 def in_python(source: bytes) -> Mentions:
+    found = Mentions()
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        return Mentions()  # Importing the file will say what is wrong.
-    found = Mentions()
-    for node in ast.walk(tree):
+        return found  # Importing the file will say what is wrong.
+    for node in (node for statement in tree.body if not _is_script_only(statement) for node in ast.walk(statement)):
         if isinstance(node, ast.Import):
             found.modules += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             base = "." * node.level + (node.module or "")
             separator = "." if node.module else ""
             found.modules += [base, *(base + separator + alias.name for alias in node.names)]
-        elif _called(node) in ("import_module", "__import__"):
-            found.modules += [_template(argument) for argument in node.args[:1]]  # type: ignore[attr-defined]
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            found.texts += [node.value, _as_pattern(node.value), *in_xml(node.value)]
-        elif isinstance(node, ast.JoinedStr | ast.BinOp | ast.Call):
-            found.texts.append(_as_pattern(_template(node)))
-    return Mentions(list(dict.fromkeys(found.texts)), list(dict.fromkeys(found.modules)))
-
-
-def _as_pattern(template: str) -> str:
-    """What is unknown at the start of a path is usually the folder of `__file__`, so that part is dropped."""
-    return re.sub(r"^(\*/)+", "", _PLACEHOLDER.sub("*", template))
-
-
-def _called(node: ast.AST) -> str | None:
-    if not isinstance(node, ast.Call):
-        return None
-    return getattr(node.func, "attr", None) or getattr(node.func, "id", None)
-
-
-def _template(node: ast.AST, depth: int = 20) -> str:
-    """The text that an expression builds, with a star for each part that is only known when it runs."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return node.value
-    parts: list[ast.expr] = []
-    separator = ""
-    if isinstance(node, ast.JoinedStr):
-        parts = node.values
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Div):
-        parts = [node.left, node.right]
-        separator = "/" if isinstance(node.op, ast.Div) else ""
-    elif isinstance(node, ast.Call) and _called(node) in ("join", "joinpath", "Path"):
-        parts = node.args
-        separator = "/"
-    if not parts or depth == 0:
-        return "*"
-    return separator.join(_template(part, depth - 1) for part in parts)
-
-
-def in_xml(text: str) -> list[str]:
-    """The `file` attributes of MJCF and URDF: includes, meshes, textures, height fields and attached models."""
-    return [match[2].removeprefix("package://") for match in _XML_FILE.finditer(text)]
-
-
-def in_model(main: Path) -> list[Path]:
-    """The files that a robot's model needs.
-
-    MuJoCo looks for one beside the main file or beside the file that names it, and below a `meshdir`, `texturedir`
-    or `assetdir` that any of the included files may set.
-    """
-    texts = {main: main.read_text(errors="replace")}
-    waiting = [main]
-    while waiting:
-        part = waiting.pop()
-        names = [name for name in in_xml(texts[part]) if name.endswith(XML_SUFFIXES)]
-        for path in (base / name for name in names for base in (main.parent, part.parent)):
-            if path.is_file() and not any(path.samefile(known) for known in texts):
-                texts[path] = path.read_text(errors="replace")
-                waiting.append(path)
-    asset_folders = ["", *(match[2] for text in texts.values() for match in _XML_FOLDER.finditer(text))]
-    found: list[Path] = []
-    for part, text in texts.items():
-        folders = {base / folder for base in (main.parent, part.parent) for folder in asset_folders}
-        for name in in_xml(text):
-            whole = [folder / name for folder in folders if (folder / name).is_file()]
-            stripped = [folder / Path(name).name for folder in folders]  # The compiler's `strippath` does this.
-            if not Path(name).is_absolute() or "strippath" in text:
-                found += whole or [path for path in stripped if path.is_file()]
+        elif parts := _literal_ending(node):
+            found.texts.append(os.path.join(*parts))
     return found
 
 
-def in_text(data: bytes) -> Mentions:
-    """The file names in a configuration file or a list."""
-    if len(data) > MAX_TEXT_BYTES:
-        return Mentions()
-    return Mentions(list(dict.fromkeys(_FILE_NAME.findall(data.decode(errors="replace")))))
+def _is_script_only(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and not node.orelse and ast.unparse(node.test) == "__name__ == '__main__'"
 
 
-def in_pickle(data: bytes) -> Mentions:
-    """The strings of carried objects, which include the literals in their code."""
-    texts = [value for _, value, _ in pickletools.genops(data) if isinstance(value, str)]
-    return Mentions(list(dict.fromkeys(each for text in texts for each in (text, _as_pattern(text)))))
+def _literal_ending(node: ast.AST) -> list[str]:
+    """The parts that are spelt out at the end of a path, as in `HERE / "maps" / "town.csv"`."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return [node.value]
+    operands: list[ast.expr] = []
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in ("join", "Path"):
+        operands = node.args
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        operands = [node.left, node.right, *operands[1:]]
+        node = node.left
+    parts: list[str] = []
+    for operand in reversed(operands):
+        parts = _literal_ending(operand) + parts
+        if not isinstance(operand, ast.Constant):
+            break
+    return parts
+
+
+def in_model(path: Path) -> list[Path]:
+    """The includes and assets of an MJCF or URDF file. One that it names by an absolute path stays where it is."""
+    if not re.search(rb"<(mujoco|robot)\b", path.read_bytes()):
+        return []
+    names: list[str] = []
+    with contextlib.chdir(path.parent):
+        for find in (_as_mujoco_lists, _as_mujoco_parses, _as_urdf_names):
+            with contextlib.suppress(Exception):  # Loading the model will say what is wrong.
+                names.extend(find(path.name))
+    return [path.parent / name for name in names if not os.path.isabs(name) and os.path.isfile(path.parent / name)]
+
+
+def _as_mujoco_lists(file: str) -> list[str]:
+    import mujoco
+
+    return mujoco.mju_getXMLDependencies(file)
+
+
+def _as_mujoco_parses(file: str) -> Iterator[str]:
+    """MuJoCo's list lacks a URDF's meshes, and assets that lie beside the included file that names them."""
+    import mujoco
+
+    spec = mujoco.MjSpec.from_file(file)
+    assets = [(spec.meshdir, each.file) for each in (*spec.meshes, *spec.hfields, *spec.skins)]
+    assets += [(spec.texturedir, name) for each in spec.textures for name in (each.file, *each.cubefiles)]
+    for folder, name in assets:
+        path = os.path.join(folder, os.path.basename(name) if spec.strippath else name)
+        yield path if os.path.isfile(path) else name
+
+
+def _as_urdf_names(file: str) -> list[str]:
+    """Other simulators also load the visual meshes, which MuJoCo discards."""
+    return [
+        each.attrib["filename"].removeprefix("package://")
+        for each in ElementTree.parse(file).iterfind(".//*[@filename]")
+    ]

@@ -12,6 +12,7 @@ import io
 import os
 import pickle
 import platform
+import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -22,10 +23,14 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
-from raywm.user_code.gathering import files_under, is_small, normal
-from raywm.user_code.generators import names_in, parts_of
+from raywm.upgrade import code as older_code
+from raywm.user_code import variables
+from raywm.user_code.generators import parts_of
 from raywm.user_code.libraries import is_library
+from raywm.user_code.mentions import Mentions
 
+OBJECTS = re.compile(r"objects-[0-9a-f]{8}\.pkl")
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 _PYTHON = ".".join(platform.python_version_tuple()[:2])
 
 
@@ -35,46 +40,48 @@ class Parcel:
     data: bytes
 
 
-def pack_objects(objects: Mapping[str, Any], home: Path) -> Parcel:
+def pack_objects(objects: Mapping[str, Any]) -> Parcel:
     """The user's own modules go by value, as they are in memory, unless they hold something that cannot be pickled."""
     try:
         with _by_value(_own_modules()):
-            return _pack(objects, home)
+            return _pack(objects)
     except Exception:
-        return _pack(objects, home)
+        return _pack(objects)
 
 
-def _pack(objects: Mapping[str, Any], home: Path) -> Parcel:
-    survey = _Pickler(home)
+def _pack(objects: Mapping[str, Any]) -> Parcel:
+    survey = _Pickler()
     survey.dump(dict(objects))
     # A factory may call `gym.make` with an id that only this process has registered.
     specs = [own_spec(text) for text in sorted(survey.texts) if own_spec(text)]
-    survey.dump(specs)
-    pickler = _Pickler(home, survey.paths_to_carry())
+    pickler = _Pickler()
     pickler.dump((dict(objects), specs))
-    # The outer pickle can be read by any Python. It lists what the objects need, for `mentions.in_pickle`.
-    modules = [f"{name}:" for name in sorted(survey.modules)]
-    paths = [os.path.relpath(path, home) for path in sorted(pickler.carried)]
-    texts = sorted(text for text in survey.texts if len(text) < 200 and not text.endswith(".py"))
-    data = pickle.dumps((_PYTHON, [*modules, *paths, *texts], pickler.buffer.getvalue()))
-    _read(data, home)  # What cannot be loaded again must show now.
+    # The outer pickle can be read by any Python. It lists what the objects need.
+    data = pickle.dumps((_PYTHON, (sorted(pickler.texts), sorted(pickler.modules)), pickler.buffer.getvalue()))
+    _read(data, Path.cwd())  # What cannot be loaded again must show now.
     return Parcel(f"objects-{hashlib.sha256(data).hexdigest()[:8]}.pkl", data)
 
 
-def can_carry(value: Any, home: Path) -> bool:
+def mentions_of(parcel: bytes) -> Mentions:
+    """What objects that were just packed say about files. Their texts include the literals in their code."""
+    _, (texts, modules), _ = pickle.loads(parcel)
+    return Mentions(texts, modules)
+
+
+def can_carry(value: Any) -> bool:
     try:
-        pack_objects({"value": value}, home)
+        pack_objects({"value": value})
     except Exception:
         return False
     return True
 
 
-def culprit(value: Any, home: Path, seen: frozenset[int] = frozenset()) -> str | None:
+def culprit(value: Any, seen: frozenset[int] = frozenset()) -> str | None:
     """The name of the innermost global, attribute or closed-over variable that keeps a value from being carried."""
     seen |= {id(value)}
     for name, part in parts_of(value):
-        if id(part) not in seen and not can_carry(part, home):
-            inner = culprit(part, home, seen)
+        if id(part) not in seen and not can_carry(part):
+            inner = culprit(part, seen)
             is_container = name in ("args", "keywords", "defaults", "func", "class") or isinstance(name, int)
             if inner or not (is_container or isinstance(part, type | types.FunctionType)):
                 return inner or f"`{name}`"
@@ -118,29 +125,41 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
         yield
 
 
-class _Pickler(cloudpickle.Pickler):
-    """Notes what the objects refer to, and writes the paths in `carried` relative to the experiment's folder."""
+@dataclass(frozen=True)
+class _Variable:
+    name: str
 
-    def __init__(self, home: Path, carried: frozenset[str] = frozenset()) -> None:
+    def __reduce__(self) -> Any:
+        return variables.read, (self.name,)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Notes what the objects refer to, and leaves environment variables to be read where the objects are loaded."""
+
+    def __init__(self) -> None:
         self.buffer = io.BytesIO()
         super().__init__(self.buffer)
-        self.home = home
-        self.carried = carried
         self.texts: set[str] = set()
         self.modules: set[str] = set()
-        self._source_folders = {home}
-        self._uses_own_path = False
+        self._environ = dict(os.environ)
+        self._secrets = {
+            value: name for name, value in self._environ.items() if _SECRET_VARIABLE.search(name) and len(value) >= 8
+        }
 
-    def persistent_id(self, value: Any) -> Any:
-        if not isinstance(value, str | Path) or len(str(value)) > 1000:
-            return None
-        self.texts.add(str(value))
-        if str(value) not in self.carried:
-            return None
-        ending = "/" if str(value).endswith("/") else ""
-        return isinstance(value, Path), os.path.relpath(value, self.home) + ending
+    def persistent_id(self, value: Any) -> _Variable | None:
+        if type(value) is dict and len(value.keys() & self._environ.keys()) > max(3, len(self._environ) // 2):
+            raise pickle.PicklingError("it holds a copy of os.environ, which the run would store")
+        if type(value) is str and value in self._secrets:
+            return _Variable(self._secrets[value])
+        # The path of a module's source is no file that it needs.
+        if issubclass(type(value), str | Path) and len(str(value)) < 300 and not str(value).endswith(".py"):
+            self.texts.add(str(value))
+        return None
 
     def reducer_override(self, value: Any) -> Any:
+        for name in ("environ", "environb"):
+            if value is getattr(os, name):
+                return getattr, (os, name)
         reduced = super().reducer_override(value)
         if isinstance(value, types.ModuleType):
             by_value = value.__name__ in cloudpickle.list_registry_pickle_by_value()
@@ -150,48 +169,19 @@ class _Pickler(cloudpickle.Pickler):
             if isinstance(value, type | types.FunctionType) and not is_library(value.__module__):
                 self.modules.add(value.__module__)
         elif isinstance(value, types.FunctionType):
-            self._note_function(value)
+            imports = (each.argval for each in dis.get_instructions(value) if each.opname == "IMPORT_NAME")
+            self.modules.update(filter(None, imports))
         elif isinstance(value, type) and reduced[0].__name__.startswith("_make_skeleton"):
             # Given a class's tracking id, loading would overwrite the caller's live class instead of making one.
             make, (*definition, _tracking_id, extra), *rest = reduced
             return make, (*definition, None, extra), *rest
         return reduced
 
-    def _note_function(self, function: types.FunctionType) -> None:
-        imports = (each.argval for each in dis.get_instructions(function) if each.opname == "IMPORT_NAME")
-        self.modules.update(filter(None, imports))
-        self._uses_own_path |= "__file__" in names_in(function.__code__)
-        source = function.__globals__.get("__file__")
-        if source and not is_library(function.__module__):
-            self._source_folders.add(Path(source).absolute().parent)
-
-    def paths_to_carry(self) -> frozenset[str]:
-        """Absolute paths to data beside the code, as from `Path(__file__).parent / "map.csv"`."""
-        folders = [each for each in self._source_folders if each != each.parent]
-
-        def is_own_data(text: str) -> bool:
-            if not os.path.isabs(text) or not text.isprintable() or not os.path.exists(text):
-                return False
-            path = normal(Path(text))
-            if path.suffix == ".py":
-                return self._uses_own_path
-            if path in folders:
-                return True
-            if not any(path.is_relative_to(each) for each in folders) or not is_small(files_under(path)):
-                return False
-            # An empty file or folder is more likely a place to write to.
-            return any(file.stat().st_size for file in files_under(path))
-
-        return frozenset(filter(is_own_data, self.texts))
-
 
 def _read(data: bytes, home: Path) -> tuple[dict[str, Any], list[Any]]:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, saved: tuple[bool, str]) -> str | Path:
-            is_path, relative = saved
-            ending = "/" if relative.endswith("/") else ""
-            path = normal(home / relative)
-            return path if is_path else f"{path}{ending}"
+        def persistent_load(self, saved: Any) -> Any:
+            return older_code.carried_value(saved, home)
 
     python, _, objects = pickle.loads(data)
     if python != _PYTHON:

@@ -19,11 +19,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from raywm import user_code
 from raywm.errors import InputError, RunError, missing_extra, nearest
-from raywm.user_code import guards
-from raywm.user_code.gathering import OBJECTS
+from raywm.user_code import guards, variables
 from raywm.user_code.generators import from_fixed_seed
 from raywm.user_code.importing import rewind_generators
-from raywm.user_code.objects import is_stock
+from raywm.user_code.objects import OBJECTS, is_stock
 from raywm.worlds.real import vector
 from raywm.worlds.real.guarded import Guarded, layers
 from raywm.worlds.real.mujoco import entry
@@ -97,7 +96,7 @@ def _blamed_on(settings: EnvSettings, key: str, given: Mapping[str, Any]) -> Ite
         raise InputError(str(error), key) from None
     except Exception as error:
         if _is_about_arguments(error, given):
-            message = str(error).split(" was raised from")[0]
+            message = variables.hide(str(error).split(" was raised from")[0])
             raise InputError(message, "env.kwargs" if key == "env.id" else key) from None
         raise guards.refusal(f"{settings.id} could not be built", error, key) from error
 

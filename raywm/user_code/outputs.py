@@ -1,0 +1,136 @@
+"""What the user's code writes in its temporary copy, on its way to the run's `outputs` folder."""
+
+import contextlib
+import ctypes
+import gc
+import io
+import logging
+import os
+import stat
+import threading
+import time
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+PAUSE = 50  # Between two looks at a copy, this many times as long passes as a look takes.
+
+
+@dataclass(frozen=True)
+class Destination:
+    run: Path
+    inode: int  # Another node may have a different folder at the same path.
+
+    @classmethod
+    def at(cls, run: Path) -> Self:
+        return cls(run.absolute(), run.stat().st_ino)
+
+    @property
+    def is_here(self) -> bool:
+        return os.path.isfile(self.run / "run.json") and self == self.at(self.run)
+
+
+@dataclass(frozen=True)
+class Change:
+    destination: Destination
+    name: str
+    offset: int
+    data: bytes | None  # None if the file was deleted.
+
+
+def stamps(root: Path) -> dict[str, tuple[int, int]]:
+    """The size and the time of change of each plain file below `root`."""
+    found = {}
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in (os.path.join(folder, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(path)
+                if stat.S_ISREG(status.st_mode):
+                    found[path] = status.st_size, status.st_mtime_ns
+    return found
+
+
+class Outputs:
+    """Follows one copy. Each has a folder of its own in the run, so that no process overwrites another's files."""
+
+    def __init__(self, root: Path, destination: Destination) -> None:
+        self._root = root
+        self._destination = destination
+        self._folder = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        self._stamps = stamps(root)
+        self._kept: dict[str, tuple[int, int]] = {}  # The length and checksum of what the run has of each file.
+        self._due = 0.0
+        self._owner = os.getpid()  # A forked child shares the copy, and leaves it to its parent.
+        self._lock = threading.Lock()
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._due and os.getpid() == self._owner:
+            self.save()
+
+    def save(self) -> None:
+        with self._lock:
+            began = time.monotonic()
+            before, self._stamps = self._stamps, stamps(self._root)
+            for path in {path for path, _ in self._stamps.items() ^ before.items()}:
+                keep([self._change(path)])
+            self._due = time.monotonic() + PAUSE * (time.monotonic() - began)
+
+    def finish(self) -> None:
+        """Also save what waits in the buffers of files that the code never closes."""
+        self.save()
+        if not self._kept:
+            return
+        for each in gc.get_objects():
+            if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with contextlib.suppress(OSError, ValueError):
+                    if stat.S_ISREG(os.fstat(each.fileno()).st_mode):
+                        each.flush()
+        ctypes.CDLL(None).fflush(None)
+        self.save()
+
+    def _change(self, path: str) -> Change:
+        name = os.path.join(self._folder, os.path.relpath(path, self._root))
+        length, checksum = self._kept.pop(path, (0, 0))
+        try:
+            data = Path(path).read_bytes()
+        except OSError:
+            return Change(self._destination, name, 0, None)
+        self._kept[path] = len(data), zlib.crc32(data)
+        offset = length if zlib.crc32(data[:length]) == checksum else 0  # Of a log, only the new rows are sent.
+        return Change(self._destination, name, offset, data[offset:])
+
+
+_unsent: list[Change] = []
+
+
+def keep(changes: Iterable[Change]) -> None:
+    """Write changes into their run. On a node that does not have its folder, they wait for `unsent`."""
+    for change in changes:
+        if not change.destination.is_here:
+            _unsent.append(change)
+            continue
+        path = change.destination.run / "outputs" / change.name
+        try:
+            _write(path, change)
+        except OSError as error:
+            logging.getLogger("raywm").warning("What the environment wrote cannot be kept in %s: %s", path, error)
+
+
+def unsent() -> list[Change]:
+    """The changes that an actor must hand to its caller, who passes them to `keep`."""
+    changes = _unsent[:]
+    del _unsent[: len(changes)]
+    return changes
+
+
+def _write(path: Path, change: Change) -> None:
+    if change.data is None:
+        path.unlink(missing_ok=True)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("r+b" if change.offset else "wb") as file:
+        file.seek(change.offset)
+        file.write(change.data)

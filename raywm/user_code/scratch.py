@@ -1,0 +1,25 @@
+"""A temporary folder that does not outlive its process, even one that is killed."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+# The shell waits in the background for its input to end, as it does when this process dies.
+_REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0; (read -r _ <&3; rm -rf -- "$0") &"""
+
+
+class Scratch:
+    def __init__(self) -> None:
+        # A Ray that raywm starts gives its processes a folder, which is gone by the time the launch returns.
+        self.path = Path(tempfile.mkdtemp(prefix="raywm-code-", dir=os.environ.get("RAYWM_TMPDIR"))).resolve()
+        reader, self._lifeline = os.pipe()
+        command = ["/bin/sh", "-c", _REMOVE_LATER, self.path]
+        quiet = subprocess.DEVNULL
+        subprocess.run(command, stdin=reader, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=False)
+        os.close(reader)
+
+    def close(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        os.close(self._lifeline)

@@ -1,0 +1,212 @@
+"""The check before training: a few random episodes, played from the user's folder and again from the run's copy.
+
+The first play shows which files the environment uses, and what would otherwise go wrong in the middle of a run.
+The second shows that the copy is enough.
+"""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+import gymnasium as gym
+
+from raywm.errors import InputError
+from raywm.user_code import Code
+from raywm.user_code.gathering import Gathering, Seen, Sources, starting_point
+from raywm.user_code.objects import OBJECTS
+from raywm.worlds.real import instances
+from raywm.worlds.real.make import building, is_gymnasiums_own
+from raywm.worlds.real.rehearsal.faults import OWN_NORMALISER
+from raywm.worlds.real.rehearsal.plays import EPISODE_SECONDS, Play, Stage
+from raywm.worlds.settings import EnvSettings, TaskSettings
+
+Envs = Sequence[tuple[EnvSettings, TaskSettings | None]]
+
+MAX_NAMED = 12  # A longer list of files is given by folder and count.
+_LIST_IT = "List the files or folders that it needs in env.files, or give them absolute paths that every node has."
+_UNSEEDED = (
+    "Draw from self.np_random, not from the clock, the system's entropy or a generator made with no seed. "
+    "Until then the check cannot tell whether the run's copy lacks a file, so list all that are needed in env.files."
+)
+_LEFT_OVER = (
+    "Something is left over from earlier episodes, such as a curriculum's count, which each worker and each resume "
+    "starts anew: have reset() decide everything from the seed."
+)
+
+
+@dataclass
+class Findings:
+    code: Code | None = None  # The files to train with, which may be other than were given.
+    notes: list[str] = field(default_factory=list)
+    truncated_at: int | None = None  # The environment's own time limit, if it is below any that raywm can see.
+    step_seconds: float | None = None  # What a step of the first environment took, if it was played.
+    episode_steps: float | None = None  # The mean length of its random episodes, if they ended.
+
+
+def rehearse(envs: Envs, code: Code, deadline: float, for_training: bool = True) -> Findings:
+    """Raises InputError for an environment whose copy is not enough, or that cannot be trained `for_training`."""
+    instances.close_all()
+    stages = [Stage(env, tasks, deadline + 2 * EPISODE_SECONDS[0]) for env, tasks in _worth_playing(envs)]
+    seen = Seen()
+    plays = []
+    for stage in stages:
+        plays.append(_explore(stage, code, seen.working))
+        seen |= plays[-1].seen
+        if plays[-1].refusal and for_training:
+            raise plays[-1].refusal
+    gathering = Gathering(code.sources, seen) if code.sources else None
+    found = Findings(Code.of(gathering) if gathering else code)
+    if gathering:
+        _refuse_what_is_missing(gathering, seen, plays)
+        found.notes += _notes_on_files(gathering, seen)
+    for stage, play in zip(stages, plays, strict=True):
+        notes = _compare(stage, play, found.code or code, gathering, seen, for_training)
+        found.notes += [note for note in (*play.notes, *notes) if note not in found.notes]
+    if stages and stages[0].env == envs[0][0]:
+        _measure(plays[0], found)
+    return found
+
+
+def _worth_playing(envs: Envs) -> Envs:
+    """Each environment once. Those of Gymnasium's own that differ only in their numbers count as one."""
+    chosen = {}
+    for env, tasks in envs:
+        if not is_gymnasiums_own(env):
+            chosen.setdefault(repr((env, tasks)), (env, tasks))
+        elif env.wrappers or env.kwargs or not (env.max_steps or _registered_limit(env.id)):
+            texts = [value for value in env.kwargs.values() if not isinstance(value, int | float)]
+            chosen.setdefault(repr((env.id, texts, env.wrappers, env.max_steps)), (env, tasks))
+    return list(chosen.values())
+
+
+def _registered_limit(env_id: str) -> int | None:
+    return gym.spec(env_id).max_episode_steps if env_id in gym.registry else None
+
+
+def _explore(stage: Stage, code: Code, working: Path | None) -> Play:
+    code.activate()
+    # The libraries that the environment imports are loaded before the forks, so that they are loaded only once.
+    with contextlib.suppress(InputError), building(stage.env):
+        pass
+    sources = code.sources
+    if sources is None:
+        return stage.explore(code)
+    gathering = Gathering(sources, Seen(working))
+    play = stage.explore(gathering)
+    better = starting_point([gathering.working, *sources.working_folders], play.seen.relative)
+    if working or better == gathering.working:
+        return play
+    return stage.explore(Gathering(sources, Seen(better)))
+
+
+def _refuse_what_is_missing(gathering: Gathering, seen: Seen, plays: list[Play]) -> None:
+    for path in sorted(seen.opened & gathering.left_out.keys()):
+        raise InputError(
+            f"the environment opens {_names([path], gathering.sources)}, which is not copied into a run because "
+            f"{gathering.left_out[path]}. Give it an absolute path, pass its value as ${{env:NAME}} in env.kwargs, "
+            "or list it in env.files to have it copied.",
+            "env.files",
+        )
+    if any(play.finds_more for play in plays):
+        names = _names([path for path in seen.read if path.suffix != ".py"], gathering.sources)
+        message = f"the environment was still opening new files when the check ended (so far {names})"
+        raise InputError(f"{message}, so the run's copy would lack some. {_LIST_IT}", "env.files")
+
+
+def _notes_on_files(gathering: Gathering, seen: Seen) -> list[str]:
+    sources = gathering.sources
+    notes = []
+    data = [path for path in gathering.files if path.suffix != ".py" and not OBJECTS.fullmatch(path.name)]
+    if data:
+        notes.append(f"Data files that are copied into the run: {_names(data, sources)}.")
+    if gathering.working != gathering.home:
+        notes.append(f"The environment's relative paths start at {gathering.working}.")
+    return notes + _doubts(gathering, seen)
+
+
+def _doubts(gathering: Gathering, seen: Seen) -> list[str]:
+    """What the environment may want, and does not get."""
+    sources = gathering.sources
+    doubts = []
+    for reason in dict.fromkeys(gathering.left_out.values()):
+        names = _names([path for path, its in gathering.left_out.items() if its == reason], sources)
+        doubts.append(f"Not copied, as {reason}: {names}. If it is needed, list it in env.files.")
+    if seen.unlisted and not sources.patterns:
+        doubts.append(
+            "The environment lists a folder that holds its code. Of that, only what it opened is copied: "
+            "list anything else that it needs in env.files."
+        )
+    return doubts
+
+
+def _names(paths: Iterable[Path], sources: Sources) -> str:
+    names = sorted(os.path.relpath(path, sources.home) for path in paths)
+    if len(names) <= MAX_NAMED:
+        return ", ".join(names)
+    counts = Counter(os.path.dirname(name) for name in names)
+    large = {folder for folder, count in counts.items() if count > MAX_NAMED // 2}
+    if len(counts) > MAX_NAMED:
+        counts = Counter(name.partition("/")[0] if "/" in name else "" for name in names)
+        large = set(counts) - {""} | (large & {""})
+        names = [name for name in names if "/" not in name]
+    few = [name for name in names if os.path.dirname(name) not in large]
+    return ", ".join([*few, *(f"{counts[folder]:,} in {folder or '.'}/" for folder in sorted(large))])
+
+
+def _compare(
+    stage: Stage, play: Play, code: Code, gathering: Gathering | None, seen: Seen, for_training: bool
+) -> list[str]:
+    """Play the same episodes from the copy, and give the warnings that follow."""
+    notes = []
+    if play.failure:
+        cause = play.failure.strip().splitlines()[-1]
+        notes.append(
+            f"Warning: {stage.env.id} did not get through the check's random episodes ({cause}), so the check cannot "
+            "tell whether the run's copy lacks a file. List all that it needs in env.files."
+        )
+    elif code.files and not any(trace.ended for trace in play.traces):
+        notes.append(
+            f"The check played only the first {play.traces[0].steps:,} steps of an episode. If the environment "
+            "opens a file later, by a name that it computes, list that in env.files."
+        )
+    if not play.traces or (is_gymnasiums_own(stage.env) and not code.files and not play.left_over):
+        return notes
+    copy = stage.repeat(code, play)
+    if copy.failure:
+        copy = stage.repeat(code, play)  # A simulator that fails now and then says nothing about the files.
+    doubts = _doubts(gathering, seen) if gathering else []
+    if copy.failure:
+        message = f"{stage.env.id} runs in its own folder, but not in the run's copy:\n{copy.failure}\n{_LIST_IT}"
+        raise InputError("\n".join([message, *doubts]), "env.files")
+    if difference := play.difference(copy):
+        # Only an environment that repeats itself in each place can show that the places differ.
+        is_repeatable = not play.difference(stage.repeat(gathering or code, play))
+        if doubts or (gathering and is_repeatable and not copy.difference(stage.repeat(code, play))):
+            message = f"{stage.env.id} plays differently in the run's copy than in its own folder, {difference}."
+            raise InputError("\n".join([f"{message} {_LIST_IT}", *doubts]), "env.files")
+        return [*notes, _unrepeatable(f"in two instances differed {difference}", _UNSEEDED)]
+    if play.drifting_wrapper and for_training:
+        message = f"{play.drifting_wrapper} keeps statistics from one episode to the next. {OWN_NORMALISER}"
+        raise InputError(message, "env")
+    if play.left_over:
+        notes.append(_unrepeatable(f"in one instance differed {play.left_over}", _LEFT_OVER))
+    return notes
+
+
+def _unrepeatable(difference: str, remedy: str) -> str:
+    return (
+        f"Warning: the seed does not decide an episode. With the same seed and actions, two episodes {difference}, "
+        f"so runs and scores cannot be repeated. {remedy}"
+    )
+
+
+def _measure(play: Play, found: Findings) -> None:
+    whole = play.traces[: len(EPISODE_SECONDS)]
+    lengths = [trace.steps for trace in whole if trace.ended]
+    found.truncated_at = play.truncated_at
+    found.step_seconds = sum(trace.seconds for trace in whole) / sum(trace.steps for trace in whole) if whole else None
+    found.episode_steps = fmean(lengths) if lengths else None

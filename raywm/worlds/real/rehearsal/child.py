@@ -1,0 +1,57 @@
+"""Playing in a forked process, as an environment may hang, exit or allow only one instance."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from raywm.user_code import guards
+
+T = TypeVar("T")
+
+
+def last_report(work: Callable[[], Iterator[T | None]], first: T, patience: float) -> T:
+    """The last thing that `work` yields before it ends, dies or is silent for too long. None is a sign of life."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = os.fork()
+    if child == 0:
+        try:
+            _isolate(patience)
+            for report in work():
+                sender.send((True, report))
+                signal.setitimer(signal.ITIMER_REAL, patience + 1)
+            sender.send((False, None))
+        finally:
+            guards.REAL_EXIT(0)
+    sender.close()
+    latest = first
+    try:
+        with receiver, contextlib.suppress(EOFError):
+            goes_on = True
+            while goes_on and receiver.poll(patience):
+                goes_on, report = receiver.recv()
+                latest = report or latest
+    finally:
+        # The group also holds any process that the environment started.
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(child, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(child, 0)
+    return latest
+
+
+def _isolate(patience: float) -> None:
+    """Make the child silent and single-threaded, and have it end by itself if its parent is killed."""
+    os.setpgid(0, 0)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    sys.stdout = sys.stderr = open(nowhere, "w")  # noqa: SIM115
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, patience + 1)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)  # Its thread pool does not survive a fork.

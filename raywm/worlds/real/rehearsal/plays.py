@@ -1,0 +1,154 @@
+"""One instance of an environment, played in a process of its own from the user's folder or from a copy."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from raywm.errors import InputError
+from raywm.user_code import Code, folder, guards, variables
+from raywm.user_code.gathering import Gathering, Seen
+from raywm.user_code.libraries import is_library
+from raywm.user_code.scratch import Scratch
+from raywm.worlds.real.make import make_env, time_limit
+from raywm.worlds.real.rehearsal import faults
+from raywm.worlds.real.rehearsal.child import last_report
+from raywm.worlds.real.rehearsal.observer import Observer
+from raywm.worlds.real.rehearsal.traces import Player, Trace
+from raywm.worlds.real.rehearsal.view import View
+from raywm.worlds.settings import EnvSettings, TaskSettings
+
+SEED = 2**20
+EPISODE_STEPS = 5000
+EPISODE_SECONDS = (1.0, 0.2)  # A longer episode is played only as far as it got by then.
+RESETS = 50  # Episodes of one step show which files the resets pick.
+FEWEST_RESETS = 3
+RESET_SECONDS = 0.3
+SEARCH_SECONDS = 3  # Resets go on for this long while they still find new files.
+
+
+@dataclass
+class Play:
+    traces: list[Trace] = field(default_factory=list)
+    failure: str | None = "it hung or ended its process"  # Why it did not get through.
+    refusal: InputError | None = None
+    seen: Seen = field(default_factory=Seen)
+    finds_more: bool = False  # Its last resets still opened files that none before them had.
+    notes: list[str] = field(default_factory=list)
+    truncated_at: int | None = None
+    left_over: str | None = None  # Where the instance came to differ from its first episode.
+    drifting_wrapper: str | None = None
+
+    def difference(self, other: "Play") -> str | None:
+        return next(filter(None, map(Trace.difference, self.traces, other.traces)), None)
+
+
+Script = Callable[[Player, Play, Callable[[], Seen]], Iterator[Play | None]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    env: EnvSettings
+    tasks: TaskSettings | None
+    patience: float
+
+    def explore(self, files: Gathering | Code) -> Play:
+        """Play from the user's folder, if `files` is a gathering there, and else from a copy."""
+        return self._play(files, self._exploring)
+
+    def repeat(self, files: Gathering | Code, earlier: Play) -> Play:
+        def repeating(player: Player, play: Play, _: Callable[[], Seen]) -> Iterator[None]:
+            for trace in earlier.traces:
+                play.traces.append(player.replay(trace))
+                yield None
+
+        return self._play(files, repeating)
+
+    def _play(self, files: Gathering | Code, script: Script) -> Play:
+        with contextlib.closing(Scratch()) as scratch:
+            return last_report(lambda: self._reports(scratch.path / "root", files, script), Play(), self.patience)
+
+    def _reports(self, root: Path, files: Gathering | Code, script: Script) -> Iterator[Play | None]:
+        play = Play()
+        look = _move_in(root, files)
+        try:
+            with folder.inside(), contextlib.closing(make_env(self.env, self.tasks)) as env:
+                yield None
+                yield from script(Player(env), play, look)
+                play.failure = None
+                yield play
+        except InputError as error:
+            play.refusal = InputError(variables.hide(error.message), error.key)
+            play.failure = play.refusal.message
+        except Exception as error:
+            play.failure = guards.explain(error)
+            if guards.misses_file(error):
+                play.refusal = guards.refusal(f"{self.env.id} failed in its first episodes", error, "env.id")
+        play.seen = look()
+        yield play
+
+    def _exploring(self, player: Player, play: Play, look: Callable[[], Seen]) -> Iterator[Play | None]:
+        for seconds in EPISODE_SECONDS:
+            play.seen = look()
+            yield play
+            play.traces.append(player.play(SEED + 4 * len(play.traces), EPISODE_STEPS, seconds))
+        first, other = play.traces
+        limit = time_limit(player.env)
+        if first.truncated_at != limit and (other.truncated_at == first.truncated_at or not other.ended):
+            play.truncated_at = first.truncated_at
+        play.notes = faults.other_limit(self.env, play.truncated_at or limit) + faults.fixed_actions(player.env)
+        yield from _resetting(player, play, look)
+        faults.refuse_normalisers(player.env)
+        if not (first.ended or other.ended or limit):
+            faults.require_ending(player, SEED, self.env.id)
+            yield None
+        play.left_over = faults.left_over(player, first)
+        yield None
+        if play.left_over:
+            play.drifting_wrapper = faults.drifting_wrapper(player.env, SEED)
+
+
+def _resetting(player: Player, play: Play, look: Callable[[], Seen]) -> Iterator[Play | None]:
+    """Rounds of short episodes, each as long as all before it, until one finds no new file."""
+    began = time.monotonic()
+    count, seconds = RESETS, RESET_SECONDS
+    play.seen = look()
+    while True:
+        yield play
+        for index in range(count):
+            if index >= FEWEST_RESETS and time.monotonic() - began > seconds:
+                break
+            play.traces.append(player.play(SEED + 4 * len(play.traces), 1))
+            yield None
+        known, play.seen = play.seen.read, look()
+        was_cut_short = seconds == SEARCH_SECONDS and time.monotonic() - began > seconds
+        play.finds_more = not play.seen.read <= known
+        if was_cut_short or not play.finds_more:
+            return
+        count, seconds = len(play.traces), SEARCH_SECONDS
+
+
+def _move_in(root: Path, files: Gathering | Code) -> Callable[[], Seen]:
+    """Have this process import the user's modules anew, as a worker would. Gives a way to ask what they have used."""
+    if isinstance(files, Code):
+        _forget_modules(files.sources.import_folders if files.sources else [])
+        folder.switch_to(folder.Folder(root, files.copied, files.layout) if files.files else None)
+        return Seen
+    _forget_modules(files.sources.import_folders)
+    view = View(root, files)
+    folder.switch_to(view.folder)
+    observer = Observer(view, files)
+    observer.install()
+    return observer.seen
+
+
+def _forget_modules(folders: list[Path]) -> None:
+    """The caller may have imported the originals, which would stand in for any that the copy lacks."""
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        origins = tuple(os.path.join(each, name.partition(".")[0]) for each in folders)
+        if file.startswith(origins) and not is_library(name):
+            del sys.modules[name]
