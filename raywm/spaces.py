@@ -53,6 +53,39 @@ def flat_size(space: Space) -> int:
     return spaces.flatdim(space)
 
 
+def difference(one: Space, other: Space, spare_keys: bool = False) -> str | None:
+    """What keeps a policy for one space from the other: their kind, keys, shape or bounds. None if nothing does.
+
+    With `spare_keys`, a Dict in `other` may have more keys, which a policy for `one` does not read.
+    """
+    kinds = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple)
+    if any(isinstance(one, kind) != isinstance(other, kind) for kind in kinds):
+        return "kind"
+    if parts(one):
+        theirs = dict(parts(other))
+        lacking = dict(parts(one)).keys() - theirs.keys()
+        spare = len(theirs) > len(parts(one))
+        if lacking or (spare and not (spare_keys and isinstance(one, spaces.Dict))):
+            return "keys"
+        found = (difference(part, theirs[key], spare_keys) for key, part in parts(one))
+        return next(filter(None, found), None)
+    if one.shape != other.shape:
+        return "shape"
+    if (np.dtype(one.dtype).kind == "f") != (np.dtype(other.dtype).kind == "f"):
+        return "kind"
+    return None if np.allclose(_bounds(one), _bounds(other), rtol=1e-6, atol=0) else "bounds"
+
+
+def _bounds(space: Space) -> np.ndarray:
+    if isinstance(space, spaces.Box):
+        return np.array([space.low, space.high], np.float64).clip(-UNBOUNDED, UNBOUNDED)
+    if isinstance(space, spaces.Discrete):
+        return np.array([space.start, space.n])
+    if isinstance(space, spaces.MultiDiscrete):
+        return np.array([space.start, space.nvec])
+    return np.array([0, 1])
+
+
 def image_keys(space: Space) -> list[Any]:
     """The parts that look like images. None stands for the whole of a space that is one."""
 

@@ -11,11 +11,17 @@ def command(
     runs: Runs,
     out: Annotated[str, typer.Option(metavar="FILE", help="An .html file.")],
     episodes: Annotated[
-        int, typer.Option(min=0, max=1_000_000, help="Also score each seed's best policy on this many test episodes.")
+        int,
+        typer.Option(
+            min=0, max=1_000_000, help="Also score each best policy on this many test episodes. Runs a folder's code."
+        ),
     ] = 0,
     statistic: Statistic = "mean",
     smooth: Smooth = 1,
-    clips: Annotated[bool, typer.Option(help="Film the best policies, which runs their environments.")] = True,
+    clips: Annotated[
+        bool | None,
+        typer.Option(help="Film the best policies. Default: only where that runs none of a folder's code."),
+    ] = None,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the scores to this .csv file.")] = None,
 ) -> None:
     """Write one self-contained page that compares runs."""

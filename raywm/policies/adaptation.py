@@ -57,13 +57,13 @@ def adapt(settings: AdaptSettings, members: np.ndarray, tasks: np.ndarray, query
             if not np.isfinite(scores).any():
                 continue
             scores = repair(scores)
-            spread = scores.std()
-            if spread == 0:
+            std = scores.std()
+            if std == 0:
                 continue
             if settings.method == "hill-climb":
                 members[index] = candidates[index, scores.argmax()]
             else:
                 # U(θ, T) = θ + α·Σ (f⁺ − f⁻)·n / (K·σ), from standardised returns f (Song et al. 2020).
-                gradient = pair_differences(scores / spread) @ directions[index] / (settings.queries * settings.sigma)
+                gradient = pair_differences(scores / std) @ directions[index] / (settings.queries * settings.sigma)
                 members[index] += settings.learning_rate * gradient
     return members

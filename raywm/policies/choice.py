@@ -53,7 +53,7 @@ class Chooser:
         self.mask_columns: np.ndarray | None = None
         if rule.observation_mask:
             columns = _mask_columns(observation_space, rule.observation_mask)
-            self.mask_columns = _spread(columns, self._actions, -1, f"the observation's {rule.observation_mask}")
+            self.mask_columns = _per_output(columns, self._actions, -1, f"the observation's {rule.observation_mask}")
 
     @classmethod
     def find(
@@ -95,7 +95,7 @@ class Chooser:
         if self.mask_columns is not None:
             mask = np.where(self.mask_columns < 0, 1, observations[:, self.mask_columns])
         elif key and any(key in info for info in infos):
-            mask = np.array([_spread(info.get(key), self._actions, 1, f"info[{key!r}]") for info in infos])
+            mask = np.array([_per_output(info.get(key), self._actions, 1, f"info[{key!r}]") for info in infos])
         else:
             return None
         if (mask < 0).any():
@@ -150,14 +150,16 @@ def _mask_columns(space: Space, key: str) -> Any:
     return found.get(key)
 
 
-def _spread(mask: Any, actions: spaces.Actions, default: int, source: str) -> np.ndarray:
+def _per_output(mask: Any, actions: spaces.Actions, default: int, source: str) -> np.ndarray:
     """One value for each output, from a mask that is flat, or nested as the action space is."""
     if mask is None:
         return np.full(actions.size, default)
     pieces = dict(enumerate(mask)) if _is_nested(mask) else mask
     if isinstance(pieces, Mapping):
         if actions.children and pieces.keys() <= {key for key, _ in actions.children}:
-            return np.concatenate([_spread(pieces.get(key), child, default, source) for key, child in actions.children])
+            return np.concatenate(
+                [_per_output(pieces.get(key), child, default, source) for key, child in actions.children]
+            )
         mask = np.concatenate([np.ravel(piece) for piece in pieces.values()])
     values = np.ravel(mask)
     discrete = actions.outputs_for(*DISCRETE)
@@ -167,9 +169,9 @@ def _spread(mask: Any, actions: spaces.Actions, default: int, source: str) -> np
             "choice. To ignore it, set this to false.",
             "policy.mask",
         )
-    spread = np.full(actions.size, default, np.result_type(values, np.int8))
-    spread[discrete] = values
-    return spread
+    per_output = np.full(actions.size, default, np.result_type(values, np.int8))
+    per_output[discrete] = values
+    return per_output
 
 
 def _is_nested(mask: Any) -> bool:

@@ -13,8 +13,9 @@ from pydantic import Field, field_validator, model_validator
 from raywm.errors import InputError, nearest
 from raywm.policies.inputs import Channels, Image, find_images
 from raywm.policies.kinds.base import Memory, NetworkKind, Parameters, Shape
+from raywm.policies.kinds.fixed import Fixed
 from raywm.policies.kinds.own import OwnBuilder
-from raywm.policies.kinds.registry import KINDS, build_kind, build_named_kind, build_own_kind
+from raywm.policies.kinds.registry import KINDS, OwnKind, build_kind, build_named_kind, rebuild_kind
 from raywm.policies.normaliser import Normaliser
 from raywm.search.low_rank import LowRankBlock, Members
 from raywm.search.population import unflatten
@@ -28,7 +29,7 @@ class NetworkSettings(Settings):
     """The kind of network, or `file.py:Name` for a torch module or a kind of your own."""
     hidden: Widths = (32,)
     """Widths of the hidden or recurrent layers. A linear policy has none."""
-    activation: Literal["tanh", "relu"] = "tanh"
+    activation: Literal["tanh", "relu", "elu"] = "tanh"
     """Activation of an MLP's or a CNN's hidden layers."""
     squash: Literal["tanh", "clip"] = "tanh"
     """How outputs for bounded actions are brought into [-1, 1]."""
@@ -95,21 +96,18 @@ class Network:
         self.squashed = squashed
         self._all_squashed = bool(squashed.all())
         self._observation_space = observation_space
-        self._saved_constants: Mapping[str, np.ndarray] | None = None  # Set if a user's network came from a file.
+        self._saved: Fixed | None = None  # Set if a user's network came from a file.
 
-    def leave_unbuilt(self, shapes: Sequence[Shape], constants: Mapping[str, np.ndarray]) -> None:
+    def leave_unbuilt(self, shapes: Sequence[Shape], fixed: Fixed) -> None:
         """For a user's network in a policy file. Its `kind` is then only a label, and is never imported."""
         self.shapes = [tuple(shape) for shape in shapes]
-        self._saved_constants = constants
+        self._saved = fixed
 
     def build_from(self, source: Any, kwargs: Mapping[str, Any]) -> None:
         """Give such a network its code: a class or a factory, or a torch module that is already built."""
         builder = OwnBuilder(source, self.observation_space, self.outputs, kwargs)
-        kind = build_own_kind(builder, self._saved_constants)
-        shapes = [tuple(shape) for shape in kind.shapes]
-        if shapes != self.shapes:
-            raise builder.refusal(f"has parameters of shapes {shapes}, but the policy's are {self.shapes}.")
-        self.kind = kind
+        assert self._saved is not None
+        self.kind = rebuild_kind(builder, self.shapes, self._saved)
 
     @property
     def observation_space(self) -> Space:
@@ -122,13 +120,17 @@ class Network:
         settings = self.settings
         if not settings.own:
             return build_kind(settings.kind, self.observation_space, self.outputs, dict(settings))
-        if self._saved_constants is not None:
+        if self._saved is not None:
             raise InputError(f"this policy lacks the code of {settings.kind}. Use load_policy(path, network=...).")
-        return build_named_kind(settings.kind, self.observation_space, self.outputs, settings.kwargs)
+        return self._own.kind
+
+    @cached_property
+    def _own(self) -> OwnKind:
+        return build_named_kind(self.settings.kind, self.observation_space, self.outputs, self.settings.kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         """Each worker builds the kind from the settings, as a user's may be large or impossible to pickle."""
-        rebuilt = ("images", "kind") if self._saved_constants is None else ("images",)
+        rebuilt = ("images", "kind", "_own") if self._saved is None else ("images",)
         return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     @cached_property
@@ -147,11 +149,14 @@ class Network:
         return normaliser
 
     @property
+    def fixed(self) -> Fixed:
+        """Of a user's network."""
+        return self._saved or self._own.fixed
+
+    @property
     def constants(self) -> Mapping[str, np.ndarray]:
         """Arrays that the network needs but that are not searched, such as a frozen encoder's."""
-        if self._saved_constants is not None:
-            return self._saved_constants
-        return getattr(self.kind, "constants", {})
+        return self.fixed.constants if self.settings.own else {}
 
     @property
     def hidden(self) -> tuple[int, ...]:

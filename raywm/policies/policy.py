@@ -10,25 +10,30 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Env, Space
 
-from raywm import spaces, stored
+from raywm import secrets, spaces, stored
 from raywm.errors import InputError
 from raywm.policies.adaptation import AdaptSettings, adapt, query_seed
 from raywm.policies.choice import ChoiceRule, Chooser
 from raywm.policies.frames import FrameSettings
+from raywm.policies.kinds.fixed import Fixed
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.perception import Perception
 from raywm.policies.team import Team
 from raywm.stored import Tree
+from raywm.upgrade import policies as upgrade
 from raywm.user_code import Code, resolve
 
 ENDLESS = 50_000  # The steps after which an episode with no time limit is taken never to end.
-# A file names other network settings only if they were changed, so that older releases read all that they can run.
-ALWAYS_SAVED = {"kind", "hidden", "activation", "squash", "bias"}
 
 
 def never_ended() -> InputError:
     return InputError(f"an episode ran {ENDLESS:,} steps without ending. Set a limit.", "env.max_steps")
+
+
+def names_code(name: str) -> bool:
+    """Whether an environment's or a wrapper's id names a file or a module to import."""
+    return ":" in name.removeprefix("retro:")
 
 
 def _has_time_limit(env: Env) -> bool:
@@ -148,28 +153,35 @@ class Policy:
         self._team = None
         return self
 
+    @property
+    def shareable_origin(self) -> Tree:
+        """`trained_on` as a file holds it.
+
+        A file never chooses code, so it has no use for the arguments of the user's own environment and wrappers.
+        """
+        origin = secrets.masked(self.trained_on)
+        env = origin.get("env") or {}
+        for part in (env, *env.get("wrappers", ())):
+            if part.get("kwargs") and names_code(part["id"]):
+                part["kwargs"] = dict.fromkeys(part["kwargs"], secrets.MASK)
+        return origin
+
     def to_bytes(self) -> bytes:
         settings = self.network.settings
-        network = settings.model_dump(mode="json", include={*ALWAYS_SAVED, *settings.model_dump(exclude_defaults=True)})
-        if self.choice:
-            # An older release refuses an unknown key here, where elsewhere it would ignore the mask.
-            network["choice"] = asdict(self.choice)
         tree = {
             "observation_space": spaces.to_tree(self.observation_space),
             "action_space": spaces.to_tree(self.action_space),
-            "network": network,
+            "network": secrets.masked(settings.dump()) | {"choice": asdict(self.choice)},
             "inputs": self.network.inputs,
             "parameters": self.parameters,
             "normaliser": self.normaliser and self.normaliser.arrays(),
-            "trained_on": self.trained_on,
+            "trained_on": self.shareable_origin,
             "vision": self.vision,
             "adaptation": self.adaptation and self.adaptation.dump(),
+            "survival_bonus": self.survival_bonus,
         }
-        if self.survival_bonus:
-            tree["survival_bonus"] = self.survival_bonus
         if settings.own:
-            tree["shapes"] = self.network.shapes
-            tree["constants"] = dict(self.network.constants)
+            tree |= {"shapes": self.network.shapes, **vars(self.network.fixed)}
         return stored.pack("policy", tree)
 
     @classmethod
@@ -177,14 +189,15 @@ class Policy:
         """A user's network is left without its code, so it cannot act until `load_policy` has given it that."""
         tree = stored.unpack("policy", data, source)
         try:
+            upgrade.policy(tree)
             observation_space = spaces.from_tree(tree["observation_space"])
             action_space = spaces.from_tree(tree["action_space"])
-            choice = ChoiceRule(**tree["network"].pop("choice", {}))
+            choice = ChoiceRule(**tree["network"].pop("choice"))
             settings = NetworkSettings(**tree["network"])
             squashed = spaces.Actions(action_space).squashed
             network = Network(settings, tree["inputs"], squashed, None if tree["vision"] else observation_space)
             if settings.own:
-                network.leave_unbuilt(tree["shapes"], tree["constants"])
+                network.leave_unbuilt(tree["shapes"], Fixed(tree["constants"], tree["attributes"], tree["probe"]))
             if tree["parameters"].shape != (network.size,):
                 raise ValueError(f"its network has {network.size} parameters, not {tree['parameters'].shape}")
             return cls(
@@ -196,7 +209,7 @@ class Policy:
                 tree["trained_on"],
                 tree["vision"],
                 tree["adaptation"] and AdaptSettings(**tree["adaptation"]),
-                tree.get("survival_bonus", 0.0),
+                tree["survival_bonus"],
                 choice,
             )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -216,10 +229,13 @@ def read_policy(path: str | os.PathLike[str]) -> Policy:
     return Policy.from_bytes(data, path)
 
 
-def load_policy(path: str | os.PathLike[str], network: Callable[..., Any] | None = None) -> Policy:
+def load_policy(
+    path: str | os.PathLike[str], network: Callable[..., Any] | None = None, kwargs: Mapping[str, Any] | None = None
+) -> Policy:
     """Read a policy file. It needs no Ray, and runs no code that the file names.
 
     For a policy with a network of your own, `network` is its class or factory, or a torch module that is built.
+    `kwargs` gives those of its arguments that the file leaves out, as it does all that may be credentials.
     """
     policy = read_policy(path)
     kind = policy.network.settings.kind
@@ -234,8 +250,25 @@ def load_policy(path: str | os.PathLike[str], network: Callable[..., Any] | None
     elif not callable(network):
         raise InputError(f"`network` is the class itself, which you import, not {network!r}.")
     else:
-        policy.network.build_from(network, policy.network.settings.kwargs)
+        _build_network(policy.network, network, policy.network.settings.kwargs | dict(kwargs or {}))
     return policy
+
+
+def _build_network(network: Network, source: Callable[..., Any], kwargs: Tree) -> None:
+    """An argument that the file leaves out may take its default, if the probe shows that the network is the same."""
+    left_out = [name for name, value in kwargs.items() if secrets.is_masked(value)]
+    advice = (
+        f"The policy file leaves out {', '.join(left_out)}, as it does whatever may be a credential. "
+        "Give the run folder, or load_policy(path, network=..., kwargs={name: value})."
+    )
+    if left_out and network.fixed.probe is None:
+        raise InputError(advice)
+    try:
+        network.build_from(source, {name: value for name, value in kwargs.items() if name not in left_out})
+    except InputError as error:
+        if left_out:
+            raise InputError(f"{error.message}\n{advice}", error.key) from None
+        raise
 
 
 def load_policy_of(path: str | os.PathLike[str], experiment: Tree, code: Code) -> Policy:

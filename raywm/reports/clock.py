@@ -27,7 +27,7 @@ def steps_per_second(env: gym.Env) -> float:
     return float(fps) if fps is not None and _positive(fps) else DEFAULT_RATE
 
 
-class Clock:
+class StepCounter:
     """Counts the steps of the innermost environment, of which a wrapper that skips frames takes several at once."""
 
     def __init__(self, env: gym.Env) -> None:

@@ -6,16 +6,32 @@ from typing import Any
 
 from raywm.stored import Tree
 
+_CLOCKS = {"env_steps": "steps", "iterations": "iterations"}
+
+
+def _is_schedule(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() <= _CLOCKS.keys():
+        return False
+    given = [points for points in value.values() if points]
+    return len(given) == 1 and isinstance(given[0], list) and all(map(_is_point, given[0]))
+
+
+def _is_point(point: Any) -> bool:
+    return isinstance(point, list) and len(point) == 2 and all(isinstance(each, int | float) for each in point)
+
 
 def show(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
+    if _is_schedule(value):
+        clock, points = next((clock, points) for clock, points in value.items() if points)
+        return ", ".join(f"{show(level)} at {time:,.0f}" for time, level in points) + f" {_CLOCKS[clock]}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def dotted(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not _is_schedule(value):
             yield from dotted(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -22,7 +22,7 @@ class Dreamer:
         assert policy.vision and policy.frames
         self._policy, self._frames, self._horizon = policy, policy.frames, horizon
         self._call, self._rng = local_call(policy.world_model), seeds.rng(seed, seeds.Purpose.IMAGINE)
-        self._temperature = np.full((1, 1), policy.vision.get("temperature", 1.0), np.float32)
+        self._temperature = np.full((1, 1), policy.vision["temperature"], np.float32)
         self._blank = np.zeros((1, policy.world_model.sizes.hidden), np.float32)
         self.ahead = 0  # decisions since M last saw reality
 

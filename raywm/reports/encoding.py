@@ -11,19 +11,19 @@ from PIL import Image
 
 from raywm.errors import InputError
 
-Sink = Callable[[np.ndarray], None]  # Takes a uint8 frame [height, width, 3].
+FrameWriter = Callable[[np.ndarray], None]  # Takes a uint8 frame [height, width, 3].
 # Browsers play H.264 only as yuv420p, which needs even sides.
 _FFMPEG_OPTIONS = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-preset", "veryfast", "-movflags", "+faststart"]
 _REMEDY = "Run `pip install imageio-ffmpeg`, or set IMAGEIO_FFMPEG_EXE to an ffmpeg that has libx264, or write a .gif."
 
 
-def encoder(path: Path, fps: float, kilobits: int | None = None) -> contextlib.AbstractContextManager[Sink]:
+def encoder(path: Path, fps: float, kilobits: int | None = None) -> contextlib.AbstractContextManager[FrameWriter]:
     """`kilobits` a second bounds the size of an MP4."""
     return _gif(path, fps) if path.suffix.lower() == ".gif" else _mp4(path, fps, kilobits)
 
 
 @contextlib.contextmanager
-def _gif(path: Path, fps: float) -> Iterator[Sink]:
+def _gif(path: Path, fps: float) -> Iterator[FrameWriter]:
     images: list[Image.Image] = []
 
     def add(frame: np.ndarray) -> None:
@@ -41,7 +41,7 @@ def _gif(path: Path, fps: float) -> Iterator[Sink]:
 
 
 @contextlib.contextmanager
-def _mp4(path: Path, fps: float, kilobits: int | None) -> Iterator[Sink]:
+def _mp4(path: Path, fps: float, kilobits: int | None) -> Iterator[FrameWriter]:
     limit = ["-maxrate", f"{kilobits}k", "-bufsize", f"{kilobits}k"] if kilobits else []
     options: dict[str, Any] = {
         "format": "FFMPEG",

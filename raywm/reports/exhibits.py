@@ -5,25 +5,38 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from raywm.errors import InputError
+from raywm.errors import InputError, RunError
+from raywm.policies.policy import read_policy
 from raywm.reports.groups import Group, Say, Seed
 from raywm.reports.video import record
-from raywm.runs.evaluation import Subject, evaluate, open_subject
+from raywm.runs.evaluation import Subject, evaluate, needs_users_files, open_subject, policy_file
+from raywm.worlds.settings import EnvSettings
 
 CLIP_SECONDS, CLIP_KILOBITS = 8, 500
 
 
 @contextlib.contextmanager
-def optional(what: str, say: Say) -> Iterator[None]:
-    """The environment is the user's code and may need what this machine lacks; the page is still worth having."""
+def optional(what: str, seed: Seed, say: Say) -> Iterator[None]:
+    """The environment may need what this machine lacks; the page is still worth having."""
     try:
         yield
     except Exception as error:
-        say(f"No {what}: {error if isinstance(error, InputError) else repr(error)}")
+        cause = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+        # A traceback's other lines quote the user's code, where a credential may be typed.
+        lines = seed.secrets.scrub(cause).strip().splitlines()
+        ends = dict.fromkeys([lines[0], lines[-1]])
+        say(f"No {what} of {seed.name}: {' '.join(ends)}")
 
 
 def subject_of(seed: Seed) -> Subject:
     return open_subject(str(seed.run.path), seed.status.id)
+
+
+def runs_users_code(seed: Seed) -> bool:
+    """Whether playing this trial's policy would import anything that its folder holds or names."""
+    trial = seed.run.trial(seed.status.id)
+    env = EnvSettings.parse(trial.record().experiment["env"])
+    return needs_users_files(env, read_policy(policy_file(seed.run, trial.id)))
 
 
 def champion(group: Group) -> Seed | None:
@@ -34,12 +47,13 @@ def champion(group: Group) -> Seed | None:
 def score_on_test_seeds(groups: list[Group], episodes: int, say: Say) -> dict[Seed, float]:
     tested = {}
     for seed in (seed for group in groups for seed in group.seeds if seed.status.best_return is not None):
-        with optional(f"test score for {seed.name}", say):
+        with optional("test score", seed, say):
             tested[seed] = evaluate(subject_of(seed), episodes)["mean"]
     return tested
 
 
-def clip(seed: Seed) -> bytes:
+def clip(subject: Subject) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        record(subject_of(seed), path := Path(folder, "clip.mp4"), seconds=CLIP_SECONDS, kilobits=CLIP_KILOBITS)
+        path = Path(folder, "clip.mp4")
+        record(subject, path, seconds=CLIP_SECONDS, kilobits=CLIP_KILOBITS)
         return path.read_bytes()

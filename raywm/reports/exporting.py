@@ -6,6 +6,7 @@ from typing import Any
 
 from raywm.policies.policy import Policy, read_policy
 from raywm.reports.output import destination, replacing
+from raywm.runs.evaluation import Subject, open_subject, policy_file
 from raywm.runs.run import open_run
 
 
@@ -18,35 +19,26 @@ def export_policy(
 ) -> list[str]:
     """Write a .safetensors or .onnx file from a run folder or a policy file. Gives notes on how to use it."""
     path = destination(out, ".safetensors", ".onnx")
-    policy = _policy(source, trial, which, env)
-    if path.suffix.lower() == ".onnx":
-        frame = _rendered(os.fspath(source), trial, which, env) if policy.needs_render else None
-        data, notes = _onnx(policy, frame)
-    else:
+    is_file = Path(source).expanduser().is_file()
+    policy = read_policy(source if is_file else policy_file(open_run(source), trial, which))
+    if path.suffix.lower() == ".safetensors":
         data, notes = policy.to_bytes(), []
+    elif policy.network.settings.own or policy.needs_render:
+        # Only here does an export run code: a graph is traced from the network, and a frame comes from `render`.
+        subject = open_subject(source, trial, which, env)
+        data, notes = _onnx(subject.policy, _rendered(subject) if policy.needs_render else None)
+    else:
+        data, notes = _onnx(policy, None)
     with replacing(path) as partial:
         partial.write_bytes(data)
     return notes
 
 
-def _policy(source: str | os.PathLike[str], trial: str | int | None, which: str, env: str | None) -> Policy:
-    if not Path(source).expanduser().is_file():
-        return open_run(source).policy(which, trial)
-    policy = read_policy(source)
-    if not policy.network.settings.own:
-        return policy
-    # The network's code comes from the run that the file lies in, or from `env`.
-    from raywm.runs.evaluation import open_subject
-
-    return open_subject(os.fspath(source), experiment=env).policy
-
-
-def _rendered(*choice: Any) -> Any:
+def _rendered(subject: Subject) -> Any:
     """A policy that reads rendered frames does not record their size, so ask its environment."""
     from raywm.reports.video import open_to_film
-    from raywm.runs.evaluation import open_subject
 
-    with open_to_film(open_subject(*choice)) as env:
+    with open_to_film(subject) as env:
         env.reset(seed=0)
         return env.render()
 

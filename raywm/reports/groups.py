@@ -1,6 +1,5 @@
 """The trials of several runs, grouped by configuration."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Collection, Iterable
@@ -11,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from raywm.errors import InputError, nearest
-from raywm.reports.differences import differing, dotted, tell_apart
+from raywm.reports.differences import differing, tell_apart
+from raywm.reports.used import Masker, as_asked, code_digest, inputs_digest, without_unread
 from raywm.runs.records import TrialStatus
 from raywm.runs.run import Run, open_run
+from raywm.secrets import Secrets
 from raywm.stored import Tree
 
 Say = Callable[[str], None]
@@ -21,7 +22,7 @@ Runs = Iterable[str | os.PathLike[str] | Run]
 SHORT = 0.9  # of the longest seed's iterations and steps
 _BUDGET = ("seed", "stop", "eval", "checkpoint", "watchers")  # these never change what is learned at a given step
 _HARDWARE = ("workers", "resources", "inference")  # and these change only how long it takes
-_TASK = ("env.kwargs", "env.wrappers", "env.max_steps", "code")
+_TASK = ("env.kwargs", "env.wrappers", "env.max_steps", "files")
 
 
 @dataclass(eq=False)
@@ -30,8 +31,14 @@ class Seed:
 
     run: Run
     status: TrialStatus
-    settings: Tree  # by dotted key
+    settings: Tree  # by dotted key, as they were asked for, and with credentials masked
     columns: dict[str, np.ndarray]  # NaN where a row has no value
+    secrets: Secrets  # takes this trial's credentials out of a message
+
+    @cached_property
+    def used(self) -> Tree:
+        """The settings, with what the algorithm chose for itself."""
+        return without_unread(self.settings | self.secrets.hide(self.status.chosen))
 
     @property
     def name(self) -> str:
@@ -76,15 +83,10 @@ class Group:
             return status.state
         if status.reason == "scheduler":
             return "cut"
-        behind = (status[k] < SHORT * max(each.status[k] for each in self.seeds) for k in ("iteration", "env_steps"))
-        return "short" if all(behind) else None
-
-
-def _code_digest(run: Run) -> Tree:
-    """Runs that name the same file are not on the same environment if it was edited in between."""
-    paths = [run.path / "code" / name for name in run.info.files if name.endswith(".py")]
-    text = b"".join(path.read_bytes() for path in paths if path.is_file())
-    return {"code": hashlib.sha256(text).hexdigest()[:7]} if paths else {}
+        most_iterations = max(each.status.iteration for each in self.seeds)
+        most_steps = max(each.status.env_steps for each in self.seeds)
+        short = status.iteration < SHORT * most_iterations and status.env_steps < SHORT * most_steps
+        return "short" if short else None
 
 
 def _open(source: str | os.PathLike[str] | Run) -> Run:
@@ -108,20 +110,26 @@ def read_groups(runs: Runs, say: Say, only: Collection[str] | None = None, timed
     known: dict[str, None] = {}
     ignored = _BUDGET if timed else _BUDGET + _HARDWARE
     opened = {run.path.resolve(): run for run in map(_open, runs)}
+    mask = Masker()
     for run in opened.values():
         if run.running:
             say(f"{run.path.name} is still running, so this shows it so far. Run the command again when it is done.")
-        folders, code = {trial.id: trial for trial in run.trials}, _code_digest(run)
+        folders = {trial.id: trial for trial in run.trials}
+        code = code_digest(run)
         for status in run.statuses():
-            if (folder := folders.get(status.id)) is None:  # drawn by a search a moment ago
+            folder = folders.get(status.id)
+            if folder is None:  # drawn by a search a moment ago
                 continue
-            table, record = folder.metrics, folder.record()
-            settings = dict(dotted(record.experiment)) | code
+            record = folder.record()
+            settings = as_asked(mask(record.experiment)) | code | inputs_digest(folder)
             if record.donor:  # under PBT, equal settings at the end do not make the same trial
                 settings["pbt"] = f"{record.configuration} from {record.donor}"
-            known |= dict.fromkeys(names := _numeric(table))
-            kept = (name for name in names if only is None or name in only)
-            seed = Seed(run, status, settings, {name: np.array(table[name].to_numpy(), np.float64) for name in kept})
+            table = folder.metrics
+            names = _numeric(table)
+            known |= dict.fromkeys(names)
+            kept = [name for name in names if only is None or name in only]
+            columns = {name: np.array(table[name].to_numpy(), np.float64) for name in kept}
+            seed = Seed(run, status, settings, columns, Secrets(record.experiment))
             shared = {key: value for key, value in settings.items() if key.split(".")[0] not in ignored}
             _add(groups.setdefault(json.dumps(shared, sort_keys=True), Group(shared)), seed, say)
     if not known:

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from raywm import __version__
+from raywm.errors import InputError
 from raywm.reports import diagnostics, exhibits, figures, tables
 from raywm.reports.curves import STATISTICS, check_statistic
-from raywm.reports.groups import Group, Runs, Say, by_env, read_groups
+from raywm.reports.groups import Group, Runs, Say, Seed, by_env, read_groups
 from raywm.reports.output import destination, replacing, write_csv
 from raywm.stored import Tree
 from raywm.worlds.real.make import go_headless
@@ -59,13 +60,18 @@ def report(
     episodes: int = 0,
     statistic: str = "mean",
     smooth: int = 1,
-    clips: bool = True,
+    clips: bool | None = None,
     csv: str | os.PathLike[str] | None = None,
     say: Say = print,
 ) -> None:
-    """With `episodes`, each seed's best policy also plays that many test episodes."""
+    """With `episodes`, each seed's best policy also plays that many test episodes.
+
+    The runs' own code is imported only for those, or if `clips` is True. By default, clips that need it are left out.
+    """
     path, table = destination(out, ".html", ".htm"), destination(csv, ".csv") if csv else None
     statistic = check_statistic(statistic)
+    if clips is None and episodes:
+        clips = True
     notes: list[str] = []
 
     def note(message: str) -> None:
@@ -143,20 +149,30 @@ def _time(groups: list[Group]) -> list[Tree]:
 
 
 def _algorithm(
-    name: str, groups: list[Group], media: _Media, statistic: str, smooth: int, clips: bool, say: Say
+    name: str, groups: list[Group], media: _Media, statistic: str, smooth: int, clips: bool | None, say: Say
 ) -> Tree:
     own = [(group, figures.colour(rank)) for rank, group in enumerate(groups) if group.algorithm == name]
     part: dict[str, Any] = {"name": name, "charts": [], "clip": None, "dream": None}
     for panel in diagnostics.panels(own, statistic, smooth):
         if url := media.chart(panel.lines, panel.x, panel.unit):
             part["charts"].append({"url": url, "title": panel.title})
-    if clips and not media.full and (best := exhibits.champion(own[0][0])):
-        part["star"] = best.name
-        with exhibits.optional(f"clip of {best.name}", say):
-            part["clip"] = media.url("video/mp4", exhibits.clip(best))
-        with exhibits.optional(f"dream of {best.name}", say):
-            if (subject := exhibits.subject_of(best)).policy.vision:
-                from raywm.reports.dream import strip
-
-                part["dream"] = media.image(strip(subject))
+    best = exhibits.champion(own[0][0])
+    if best and clips is not False and not media.full:
+        with exhibits.optional("clip", best, say):
+            if not clips and exhibits.runs_users_code(best):
+                raise InputError("filming it would run the code of its folder. If you trust that, add --clips.")
+            part |= _films(best, media, say)
     return part
+
+
+def _films(seed: Seed, media: _Media, say: Say) -> Tree:
+    films: Tree = {"star": seed.name}
+    subject = exhibits.subject_of(seed)
+    with exhibits.optional("clip", seed, say):
+        films["clip"] = media.url("video/mp4", exhibits.clip(subject))
+    if subject.policy.vision:
+        from raywm.reports.dream import strip
+
+        with exhibits.optional("dream", seed, say):
+            films["dream"] = media.image(strip(subject))
+    return films

@@ -9,6 +9,7 @@ import numpy as np
 from raywm.reports.curves import STATISTICS, estimate
 from raywm.reports.differences import differing, show
 from raywm.reports.groups import Group, Seed
+from raywm.reports.used import Masker
 from raywm.runs.run import Run
 
 MOST_SETTINGS = 40_000  # cells
@@ -26,13 +27,11 @@ def number(value: float | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds > 7200
-        else f"{seconds / 60:.1f} min"
-        if seconds > 180
-        else f"{seconds:.1f} s"
-    )
+    if seconds > 7200:
+        return f"{seconds / 3600:.1f} h"
+    if seconds > 180:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds:.1f} s"
 
 
 def _interval(values: list[Any], statistic: str) -> list[float | None]:
@@ -47,13 +46,16 @@ def scores(group: Group, statistic: str, tested: Mapping[Seed, float]) -> dict[s
     """One row of the CSV."""
     row: dict[str, Any] = {"environment": group.env, "configuration": group.label, "algorithm": group.algorithm}
     row |= {"seeds": len(group.finals), "flagged": sum(group.flag(seed) is not None for seed in group.seeds)}
-    columns = {
-        name: [seed.status[f"{key}_return"] for seed in group.seeds]
-        for name, key in (("final", "eval"), ("best", "best"))
+    returns = {
+        "final": [seed.status.eval_return for seed in group.seeds],
+        "best": [seed.status.best_return for seed in group.seeds],
+        "test": [tested.get(seed) for seed in group.seeds],
     }
-    for name, values in (columns | {"test": [tested.get(seed) for seed in group.seeds]}).items():
-        row |= dict(zip((name, f"{name}_low", f"{name}_high"), _interval(values, statistic), strict=True))
-    return row | {key: float(np.mean([seed.status[key] for seed in group.seeds])) for key in ("env_steps", "seconds")}
+    for name, values in returns.items():
+        row[name], row[f"{name}_low"], row[f"{name}_high"] = _interval(values, statistic)
+    row["env_steps"] = float(np.mean([seed.status.env_steps for seed in group.seeds]))
+    row["seconds"] = float(np.mean([seed.status.seconds for seed in group.seeds]))
+    return row
 
 
 def score_table(rows: list[dict[str, Any]], statistic: str) -> Table:
@@ -86,19 +88,26 @@ def trial_table(groups: list[Group]) -> Table:
         for seed in group.seeds:
             status = seed.status
             state = group.flag(seed) or f"done ({status.reason})"
-            error = (status.error or "").strip().rpartition("\n")[2][:300] if state == "failed" else ""
+            error = seed.secrets.scrub(status.error or "") if state == "failed" else ""
+            error = error.strip().rpartition("\n")[2][:300]
             returns = number(status.eval_return), number(status.best_return)
             rows.append([seed.name, state, *returns, f"{status.env_steps:,}", duration(status.seconds), error])
     return Table(["Trial", "State", "Final", "Best", "Real steps", "Time", "Error"], rows, (2, 3, 4, 5))
 
 
 def settings_table(groups: list[Group]) -> Table | None:
-    """The settings that differ, budgets and hardware included. The longer side runs down the page."""
-    if not (keys := [key for key in differing([seed.settings for g in groups for seed in g.seeds]) if key != "seed"]):
+    """The settings that differ, budgets and hardware included, and those that an algorithm chose for itself.
+
+    The longer side runs down the page.
+    """
+    seeds = [seed for group in groups for seed in group.seeds]
+    chosen = [key for seed in seeds for key in seed.status.chosen if key in seed.used]
+    keys = [key for key in dict.fromkeys(differing([seed.used for seed in seeds]) + chosen) if key != "seed"]
+    if not keys:
         return None
     grid = [["Configuration", *keys]]
     for group in groups[: MOST_SETTINGS // len(keys)]:
-        values = ((show(seed.settings[key]) if key in seed.settings else "–" for seed in group.seeds) for key in keys)
+        values = ((show(seed.used[key]) if key in seed.used else "–" for seed in group.seeds) for key in keys)
         grid.append([group.label, *("; ".join(dict.fromkeys(each))[:200] for each in values)])
     if len(keys) > len(groups):
         grid = [list(column) for column in zip(*grid, strict=True)]
@@ -124,6 +133,9 @@ def ranking_table(run: Run) -> Table | None:
     """A search's configurations in the order that chose its winner. None if the run was no search."""
     if not (ranking := run.ranking()) or not ranking[0]["configuration"]:
         return None
+    mask = Masker()
+    for entry in ranking:
+        entry["values"] = mask(entry["values"])
     keys = list(dict.fromkeys(key for entry in ranking for key in entry["values"]))
     rows = [
         [

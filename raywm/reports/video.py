@@ -19,8 +19,8 @@ from raywm import seeds
 from raywm.errors import InputError
 from raywm.policies.frames import BYTE_RANGE, FrameSettings, pick
 from raywm.policies.image_parts import large_parts
-from raywm.reports.clock import Clock
-from raywm.reports.encoding import Sink, encoder
+from raywm.reports.clock import StepCounter
+from raywm.reports.encoding import FrameWriter, encoder
 from raywm.reports.output import destination, replacing
 from raywm.rollouts.pool import one_thread
 from raywm.runs.evaluation import Subject, episode_errors, open_subject
@@ -75,7 +75,7 @@ def record(
         # A policy that reads rendered frames must see them as it did in training.
         if not policy.needs_render:
             _lighten(world)
-        clock = Clock(world)
+        clock = StepCounter(world)
         held = policy.frames.action_repeat if dream and policy.frames else 1
         stride = held * math.ceil(clock.rate / held / MOST_FPS)
         with encoder(partial, clock.rate / stride, kilobits) as sink:
@@ -116,8 +116,8 @@ def _lighten(env: gym.Env) -> None:
 class _Camera:
     subject: Subject
     env: gym.Env
-    clock: Clock
-    sink: Sink
+    clock: StepCounter
+    sink: FrameWriter
     stride: int  # Ticks of the clock for each frame of the video.
     seconds: float
     horizon: int | None  # None unless M's dream is shown.
@@ -187,7 +187,7 @@ def _picture(env: gym.Env, observed: FrameSettings | None, observation: Any, nam
         return observed.picture(np.asarray(pick(observation, observed.key)))
     raise InputError(
         f"{name} gives no pictures. Give it a render() method that returns an RGB array [height, width, 3]. "
-        "A run keeps its own copy of the file, so add --env EXPERIMENT.yaml to use the edited one."
+        "A run keeps its own copy of the file, so film the edited one with: raywm video RUN --env EXPERIMENT.yaml"
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,15 +10,15 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from raywm import seeds, spaces, user_code
+from raywm import secrets, seeds, spaces, user_code
 from raywm.errors import InputError, RunError
 from raywm.infos import as_json, mean_info, numbers_in
-from raywm.policies.policy import Policy, load_policy, load_policy_of
+from raywm.policies.policy import Policy, load_policy, load_policy_of, names_code
 from raywm.rollouts.pool import one_thread
 from raywm.runs.environment import DEFAULT_DEADLINE, Recipe
-from raywm.runs.run import open_run
+from raywm.runs.run import Run, open_run
 from raywm.search.shaping import lower_tail
-from raywm.stored import Tree
+from raywm.stored import Tree, map_leaves
 from raywm.user_code import Code, generators, guards
 from raywm.worlds.real import instances
 from raywm.worlds.real.make import go_headless, make_env
@@ -53,10 +54,45 @@ class Subject:
             yield env
 
     def _require_fit(self, env: gym.Env) -> None:
-        observations, actions = self.policy.observation_space, self.policy.action_space
-        for mine, theirs in ((observations, env.observation_space), (actions, env.action_space)):
-            if spaces.flat_size(mine) != spaces.flat_size(theirs):
-                raise InputError(f"the policy maps {observations} to {actions}, which does not fit {self.env.id}.")
+        pairs = {"action": (self.policy.action_space, env.action_space)}
+        if not self.policy.needs_render:
+            pairs["observation"] = (self.policy.observation_space, env.observation_space)
+        for name, (trained, offered) in pairs.items():
+            difference = spaces.difference(trained, offered, spare_keys=name == "observation")
+            if difference:
+                raise InputError(
+                    f"the policy does not fit {self.env.id}: their {name} spaces differ in {difference}. "
+                    f"The policy has {trained}, and the environment {offered}."
+                )
+
+
+def policy_file(run: Run, trial: str | int | None = None, which: str = "best") -> Path:
+    """The file that `Run.policy` reads."""
+    folder = run.trial(trial)
+    for path in (folder.policy_path(which), folder.policy_path("last")):
+        if path.exists():
+            return path
+    raise InputError(f"trial {folder.id} of {run.path} has no policy yet. See: raywm status {run.path}")
+
+
+def needs_users_files(env: EnvSettings, policy: Policy) -> bool:
+    """False only if Gymnasium and raywm alone can play this policy here, and no argument names a file or an object."""
+    spec = gym.registry.get(env.id)
+    from_gymnasium = spec is not None and str(spec.entry_point).startswith("gymnasium.")
+    if policy.network.settings.own or not (from_gymnasium or env.id in entry.shipped_robots()):
+        return True
+    # RecordVideo writes to a folder that its arguments choose.
+    if any(names_code(wrapper.id) or wrapper.id == "RecordVideo" for wrapper in env.wrappers):
+        return True
+    arguments: list[object] = []
+    map_leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)], lambda _, leaf: arguments.append(leaf))
+    return not all(map(_is_number_or_word, arguments))
+
+
+def _is_number_or_word(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[\w -]*", value))
+    return isinstance(value, int | float | None)
 
 
 def open_subject(
@@ -78,22 +114,22 @@ def open_subject(
     else:
         policy = load_policy(path)
     recipe = recipe or _recipe_in(policy, source)
-    return Subject(policy, recipe.env, recipe.tasks, recipe.code, recipe.deadline)
+    # A run's files are put on the import path, where one of them could stand in for a library.
+    code = recipe.code if experiment or needs_users_files(recipe.env, policy) else Code()
+    return Subject(policy, recipe.env, recipe.tasks, code, recipe.deadline)
 
 
 def _recipe_in(policy: Policy, source: object) -> Recipe:
     env = EnvSettings.parse(policy.trained_on.get("env"))
-    names = (env.id.removeprefix("retro:"), *(wrapper.id for wrapper in env.wrappers))
-    is_users_model = entry.names_model(env.id) and env.id not in entry.shipped_robots()
-    if is_users_model:
+    advice = "Give the run folder, or add --env EXPERIMENT.yaml."
+    if entry.names_model(env.id) and env.id not in entry.shipped_robots():
+        raise InputError(f"{source} does not hold its model {env.id}. {advice}")
+    if any(names_code(name) for name in (env.id, *(wrapper.id for wrapper in env.wrappers))):
         raise InputError(
-            f"{source} does not hold its model {env.id}. Give the run folder, or add --env EXPERIMENT.yaml."
+            f"{source} was trained on {env.id}, and raywm imports no code that a policy file names. {advice}"
         )
-    if any(":" in name for name in names):
-        raise InputError(
-            f"{source} was trained on {env.id}, and raywm imports no code that a policy file names. "
-            "Give the run folder, or add --env EXPERIMENT.yaml."
-        )
+    if secrets.is_masked(env.dump()):
+        raise InputError(f"{source} leaves out an argument of {env.id} that may be a credential. {advice}")
     tasks = policy.trained_on.get("tasks")
     return Recipe(env, None if tasks is None else TaskSettings.parse(tasks), Code())
 

@@ -12,7 +12,7 @@ from raywm import InputError
 from raywm.cli import app
 from raywm.policies.network import Network, NetworkSettings
 from tests import toys_networks
-from tests.helpers import held_out, last, toy
+from tests.helpers import column, held_out, last, toy
 
 SEARCH = {"population": 16, "sigma": 0.1, "learning_rate": 0.1}
 
@@ -84,7 +84,15 @@ def test_a_module_serves_task_families(launch, changes):
         own("Small", env={"id": "InvertedPendulum-v5", "max_steps": 20}, tasks={"mass": [0.8, 1.2]}, **changes)
     )
     assert len(run.policy().parameters) == 4 * 8 + 8 + 8 + 1
-    assert held_out(run, 2)["mean"] > 0
+    env = raywm.make_env(run)
+    module = toys_networks.Small(env.observation_space, 1)
+    policy = run.policy()
+    torch.nn.utils.vector_to_parameters(torch.tensor(policy.parameters), module.parameters())
+    observation, _ = env.reset(seed=0)
+    standardised = (observation - policy.normaliser.mean) * policy.normaliser.scale
+    expected = 3 * module(torch.tensor(standardised, dtype=torch.float32)).tanh().detach().numpy()
+    np.testing.assert_allclose(policy.act(observation), expected, atol=1e-5)
+    assert len(set(column(run, "train_return_mean"))) > 1
 
 
 def test_a_policy_file_takes_its_module_from_the_caller(launch, tmp_path):

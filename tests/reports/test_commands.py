@@ -48,7 +48,7 @@ def loaded_by(*arguments):
 
 def test_help_is_light_and_a_report_needs_no_ray(chase, tmp_path):
     assert not loaded_by("--help") & {"numpy", "matplotlib", "ray", "torch"}
-    assert not loaded_by("report", chase.path, "--out", tmp_path / "a.html") & {"ray", "torch"}
+    assert not loaded_by("report", chase.path, "--out", tmp_path / "a.html", "--clips") & {"ray", "torch"}
     assert "<video" in (tmp_path / "a.html").read_text()
 
 

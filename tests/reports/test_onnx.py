@@ -58,7 +58,9 @@ def check(policy, draw, tolerance=1e-4, rendered=None):
 
 
 @pytest.mark.parametrize("kind", ["linear", "mlp", "rnn", "lstm"])
-@pytest.mark.parametrize("more", [{}, {"hidden": (6, 4), "activation": "relu", "squash": "clip", "bias": False}])
+@pytest.mark.parametrize(
+    "more", [{}, {"hidden": (6, 4), "activation": "relu", "squash": "clip", "bias": False}, {"activation": "elu"}]
+)
 def test_every_network(kind, more):
     rng = np.random.default_rng(1)
     statistics = None if more else Normaliser.of(rng.normal(3, [1, 2, 0, 0.01, 5], (50, 5)))

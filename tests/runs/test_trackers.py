@@ -1,14 +1,16 @@
 """The real clients of W&B and MLflow, offline and on a local store."""
 
 import json
+import sys
 import threading
 
 import pytest
 
 import raywm
 from raywm.runs.watchers import remote
-from raywm.runs.watchers.mlflow import MLflow
+from raywm.runs.watchers.mlflow import MLflow, _local_store
 from tests.helpers import column, toy
+from tests.reports.conftest import CHASE
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +92,34 @@ def test_wandb_gets_settings_metrics_and_policy_under_one_id(launch, tmp_path):
     for name in ("env_steps", "train_return_mean"):
         assert [row[name] for row in rows] == column(run, name).tolist()
     assert "last.safetensors" in [entry.path for entry in of("artifact")[-1].manifest.contents]
+
+
+def test_no_tracker_is_sent_a_credential(launch, write, tmp_path, monkeypatch):
+    import wandb
+
+    write("import gymnasium\ndef make(**_): return gymnasium.make('CartPole-v1')", "served.py")
+    monkeypatch.setattr(sys, "argv", ["raywm", "launch", "env.kwargs.token=FAKE-typed"])
+    env = {"id": "served.py:make", "kwargs": {"url": "https://me:FAKE-pass@sim.invalid", "token": "FAKE-typed"}}
+    mlflow = {"id": "mlflow", "kwargs": {"tracking_uri": "sqlite:///store.db"}}
+    run = launch(toy(env=env, stop={"iterations": 1}, watchers=[mlflow, "wandb"]))
+    wandb.teardown()
+    files = [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".log"]
+    sent = [path for path in files if path.relative_to(tmp_path).parts[0] not in (run.path.name, "my project")]
+    assert {".wandb", ".db", ".safetensors"} <= {path.suffix for path in sent}
+    assert [path for path in sent if b"FAKE" in path.read_bytes()] == []
+
+
+def test_each_row_of_a_fit_has_its_own_step(launch, tmp_path):
+    run = launch(CHASE | {"watchers": [{"id": "mlflow", "kwargs": {"tracking_uri": "sqlite:///store.db"}}]})
+    client, (tracked,) = mlflow_runs(tmp_path / "store.db")
+    history = client.get_metric_history(tracked.info.run_id, "env_steps")
+    assert len(set(column(run, "env_steps"))) < len(run.metrics)
+    assert sorted(point.step for point in history) == column(run, "iteration").tolist()
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks-uc", "databricks://profile", "https://mlflow.invalid"])
+def test_a_service_is_not_taken_for_a_folder(uri):
+    assert _local_store(uri) is None
 
 
 def test_a_tracker_that_hangs_holds_up_nothing(launch, monkeypatch):

@@ -48,5 +48,7 @@ class Layers:
 
 
 def activate(name: str, x: np.ndarray) -> np.ndarray:
-    """Apply `tanh` or `relu` in place."""
+    """Apply `tanh`, `relu` or `elu` in place."""
+    if name == "elu":
+        return np.maximum(x, np.expm1(np.minimum(x, 0)), out=x)
     return np.tanh(x, out=x) if name == "tanh" else np.maximum(x, 0, out=x)

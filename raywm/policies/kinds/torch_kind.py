@@ -17,7 +17,7 @@ from torch.func import functional_call, vmap
 from raywm.policies.kinds.base import OPSET, Memory, OnnxGraph, Parameters
 from raywm.policies.kinds.own import OwnBuilder, one_torch_thread
 from raywm.policies.kinds.torch_batching import Batchable
-from raywm.policies.kinds.torch_step import Step
+from raywm.policies.kinds.torch_flat import FlatModule
 from raywm.search.low_rank import LowRankMatrix
 
 
@@ -46,8 +46,8 @@ def _tensor(array: np.ndarray) -> Tensor:
     return torch.tensor(array, dtype=torch.float32)
 
 
-def _searched(step: nn.Module) -> dict[str, Tensor]:
-    return {name: value for name, value in step.named_parameters() if value.requires_grad}
+def _searched(module: nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in module.named_parameters() if value.requires_grad}
 
 
 class TorchKind:
@@ -55,20 +55,19 @@ class TorchKind:
 
     def __init__(self, module: nn.Module, builder: OwnBuilder, constants: Mapping[str, np.ndarray] | None) -> None:
         self._builder = builder
-        self._step = self._as_step(module, seed=0)
-        searched = _searched(self._step)
+        self._flat = self._flattened(module, seed=0)
+        searched = _searched(self._flat)
         if not searched:
             raise builder.refusal("has no parameters to search: none has requires_grad set.")
         self._names = list(searched)
         self.shapes = [tuple(value.shape) for value in searched.values()]
-        widths = [math.prod(part.shape) for part in self._step.parts]
+        widths = [math.prod(part.shape) for part in self._flat.parts]
         self.memory = [1, *widths] if widths else []
         if constants is not None:
             self._take(constants)
         self._has_fused_layers = any(isinstance(each, nn.RNNBase | nn.RNNCellBase) for each in module.modules())
-        self._has_tied_weights = len(list(module.named_parameters(remove_duplicate=False))) > len(
-            [*module.parameters()]
-        )
+        every_use = list(module.named_parameters(remove_duplicate=False))
+        self._has_tied_weights = len(every_use) > len(list(module.parameters()))
         self._weights: _Weights | None = None
         # functional_call swaps the module's weights while it runs, and threads may share this object.
         self._lock = threading.Lock()
@@ -77,15 +76,15 @@ class TorchKind:
             self.unbatchable = self._why_unbatchable()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TorchKind, (self._step.module, self._builder, None)
+        return TorchKind, (self._flat.module, self._builder, None)
 
-    def _as_step(self, module: nn.Module, seed: int) -> Step:
+    def _flattened(self, module: nn.Module, seed: int) -> FlatModule:
         """The first call also gives lazy layers their weights, so it needs a seed."""
         with self._builder.blamed("failed in forward"), self._builder.seeded(seed), torch.no_grad():
-            return Step(module, self._builder)
+            return FlatModule(module, self._builder)
 
     def _fixed(self) -> dict[str, Tensor]:
-        module = self._step.module
+        module = self._flat.module
         frozen = {name: value for name, value in module.named_parameters() if not value.requires_grad}
         return frozen | dict(module.named_buffers())
 
@@ -106,10 +105,10 @@ class TorchKind:
         notes = []
         if self.unbatchable:
             notes.append(f"{name} runs member by member, which is slower: vmap cannot batch it ({self.unbatchable}).")
-        frozen = sum(value.numel() for value in self._step.parameters() if not value.requires_grad)
+        frozen = sum(value.numel() for value in self._flat.parameters() if not value.requires_grad)
         if frozen:
             notes.append(f"{name} has {frozen:,} frozen parameters, which are not searched.")
-        layers = {type(layer).__name__ for layer in self._step.modules()}
+        layers = {type(layer).__name__ for layer in self._flat.modules()}
         inert = sorted(layer for layer in layers if "Dropout" in layer or "BatchNorm" in layer)
         if inert:
             notes.append(
@@ -120,8 +119,8 @@ class TorchKind:
     def initial(self, rng: np.random.Generator) -> list[np.ndarray]:
         """The module's own initialisation, under the trial's seed."""
         seed = int(rng.integers(2**31))
-        step = self._as_step(self._builder.build(seed), seed + 1)
-        return [value.detach().numpy() for value in _searched(step).values()]
+        flat = self._flattened(self._builder.build(seed), seed + 1)
+        return [value.detach().numpy() for value in _searched(flat).values()]
 
     def forward(self, parameters: Parameters, x: np.ndarray, memory: Memory) -> tuple[np.ndarray, Memory]:
         # A block's episodes all start together.
@@ -140,8 +139,13 @@ class TorchKind:
         y, *state = (result.float().numpy() for result in results)
         return y, [np.ones_like(memory[0]), *state] if memory else []
 
+    def with_gradients(self, parameters: list[Tensor], x: Tensor) -> Tensor:
+        """One member's outputs [B, outputs], for autograd to differentiate."""
+        with self._lock:
+            return self._run(dict(zip(self._names, parameters, strict=True)), [x])[0]
+
     def _run(self, weights: dict[str, Tensor], inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        return functional_call(self._step, weights, tuple(inputs), tie_weights=self._has_tied_weights)
+        return functional_call(self._flat, weights, tuple(inputs), tie_weights=self._has_tied_weights)
 
     def _together(self, weights: _Weights, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         def member(own: dict[str, Tensor], factors: dict[str, Any], inputs: list[Tensor]) -> tuple[Tensor, ...]:
@@ -166,8 +170,8 @@ class TorchKind:
         x = torch.from_numpy(self._builder.trial_inputs(3))
 
         def two_steps(rows: Tensor) -> tuple[Tensor, ...]:
-            first = self._step(rows.clone())
-            second = self._step(rows.clone(), *first[1:])
+            first = self._flat(rows.clone())
+            second = self._flat(rows.clone(), *first[1:])
             if [part.shape for part in first] != [part.shape for part in second]:
                 raise self._builder.refusal("has a state that changes its shape. Give it a fixed size.")
             return second
@@ -188,7 +192,7 @@ class TorchKind:
             )
 
     def _why_unbatchable(self) -> str | None:
-        twice = [np.stack([value.detach().numpy()] * 2) for value in _searched(self._step).values()]
+        twice = [np.stack([value.detach().numpy()] * 2) for value in _searched(self._flat).values()]
         weights = _Weights.of(self._names, twice, keep_factors=False)
         x = torch.from_numpy(self._builder.trial_inputs(2, 3))
         state: list[Tensor] = []
@@ -221,11 +225,11 @@ class TorchKind:
                 # A trace would keep only the branch that these inputs take. Whatever vmap can run has no such branch.
                 warnings.filterwarnings("error", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
             # Every other use passes the searched weights in, so the module's own are free to be overwritten.
-            for value, array in zip(_searched(self._step).values(), parameters, strict=True):
+            for value, array in zip(_searched(self._flat).values(), parameters, strict=True):
                 value.copy_(_tensor(array))
             with self._builder.blamed("cannot be exported to ONNX. Export a .safetensors file instead. The cause"):
                 torch.onnx.export(
-                    self._step.eval(),
+                    self._flat.eval(),
                     inputs,
                     file,  # type: ignore[arg-type]
                     input_names=names,

@@ -11,8 +11,8 @@ from raywm.errors import InputError
 from raywm.policies.network import Network
 from raywm.policies.normaliser import CLIP, Normaliser
 from raywm.policies.policy import Policy
-from raywm.reports.onnx import spaces as onnx_spaces
 from raywm.reports.onnx.graph import Graph
+from raywm.reports.onnx.spaces import act, choose, effect, observe
 from raywm.spaces import Actions
 
 
@@ -28,14 +28,14 @@ def to_onnx(policy: Policy, rendered: np.ndarray | None = None) -> onnx.ModelPro
         inside, carried, widths = _see_and_decide(graph, policy, actions, widths, rendered)
     else:
         dtype = _precision(policy.normaliser)
-        flat = onnx_spaces.observe(graph, policy.observation_space, "observation", dtype)
+        flat = observe(graph, policy.observation_space, "observation", dtype)
         inside, carried = _decide(graph, policy, flat, dtype, _state(graph, widths))
         if policy.chooser:
-            inside = onnx_spaces.choose(graph, policy.chooser, flat, inside)
-    onnx_spaces.act(graph, actions, inside, "action")
+            inside = choose(graph, policy.chooser, flat, inside)
+    act(graph, actions, inside, "action")
     if carried:
         graph.output("next_state", graph.join(carried), np.float32, [sum(widths)])
-    metadata = {"raywm.format": str(stored.FORMATS["onnx"]), "trained_on": json.dumps(policy.trained_on)}
+    metadata = {"raywm.format": str(stored.FORMATS["onnx"]), "trained_on": json.dumps(policy.shareable_origin)}
     return graph.model(__version__, metadata)
 
 
@@ -77,18 +77,18 @@ def _see_and_decide(
     graph: Graph, policy: Policy, actions: Actions, own: list[int], rendered: np.ndarray | None
 ) -> tuple[str, list[str], list[int]]:
     """`Policy.act` with V and M. The state is a count of steps, the held outputs, z, h, c, and C's own memory."""
-    from raywm.reports.onnx import vision as onnx_vision
+    from raywm.reports.onnx import vision
 
     assert policy.vision and policy.frames
     model = policy.world_model
     widths = [1, actions.size, model.sizes.latent, model.sizes.hidden, model.sizes.hidden, *own]
-    frames = onnx_vision.prepare(graph, policy, rendered)
+    frames = vision.prepare(graph, policy, rendered)
     steps, *before = _state(graph, widths)
     held, z, h, c, *memory = before
-    seen = {"z": onnx_vision.look(graph, model, frames, policy.vision["sample"]), "h": h, "c": c}
+    seen = {"z": vision.look(graph, model, frames, policy.vision["sample"]), "h": h, "c": c}
     if tuple(policy.vision["features"]) != ("z",):
         started = graph.op("Greater", steps, 0.0)
-        after = onnx_vision.remember(graph, model, z, onnx_spaces.effect(graph, actions, held), h, c)
+        after = vision.remember(graph, model, z, effect(graph, actions, held), h, c)
         seen |= {name: graph.op("Where", started, new, seen[name]) for name, new in zip("hc", after, strict=True)}
     features = graph.join([seen[name] for name in policy.vision["features"]])
     inside, memory = _decide(graph, policy, features, np.float32, memory)

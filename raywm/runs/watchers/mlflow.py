@@ -1,4 +1,4 @@
-"""MLflow: a run for each trial, with `env_steps` as its step."""
+"""MLflow: a run for each trial."""
 
 import os
 import re
@@ -9,8 +9,11 @@ from urllib.parse import urlsplit
 
 from raywm.runs.watchers.base import Row, WatchedTrial
 from raywm.runs.watchers.remote import RemoteTracker, flat_settings
-from raywm.runs.watchers.tracker import Bookmark, Sink, numbers_of, policy_files
+from raywm.runs.watchers.tracker import Bookmark, Sink, numbers_of, policy_files, step_metric
+from raywm.secrets import masked
 
+_STEP_TAG = "raywm.step"  # The metric that a tracked run is drawn against, which cannot change once it has rows.
+_HOSTED = ("databricks", "databricks-uc")  # These name a service, though they read like a folder.
 _ENDINGS = {"done": "FINISHED", "failed": "FAILED"}
 
 
@@ -23,7 +26,7 @@ class MLflow(RemoteTracker):
         super().__init__()
         self._tracking_uri = tracking_uri
         self._experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        self._tags = tags or {}
+        self._tags = masked(tags or {})
 
     def open(self, trial: WatchedTrial, bookmark: Bookmark) -> Sink:
         import mlflow
@@ -46,34 +49,35 @@ class MLflow(RemoteTracker):
         if not run.data.params:
             settings = [mlflow.entities.Param(_legal(key), str(value)) for key, value in flat_settings(trial).items()]
             client.log_batch(bookmark.run_id, params=settings)
-        return _Run(client, bookmark.run_id)
+        return _Run(client, bookmark.run_id, run.data.tags.get(_STEP_TAG, "env_steps"))
 
     def _create(self, client: Any, trial: WatchedTrial) -> Any:
         name = self._experiment or trial.run_name
         experiment = client.get_experiment_by_name(name)
         experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
-        return client.create_run(experiment_id, tags=self._tags, run_name=f"{trial.run_name}/{trial.status.id}")
+        tags = self._tags | {_STEP_TAG: step_metric(trial)}
+        return client.create_run(experiment_id, tags=tags, run_name=f"{trial.run_name}/{trial.status.id}")
 
 
 class _Run(Sink):
-    def __init__(self, client: Any, run_id: str) -> None:
+    def __init__(self, client: Any, run_id: str, step: str) -> None:
         self._client = client
         self._id = run_id
+        self._step = step
 
     def log(self, rows: list[Row]) -> None:
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
         metrics = [
-            Metric(_legal(name), value, now, row["env_steps"])
-            for row in rows
-            for name, value in numbers_of(row).items()
+            Metric(_legal(name), value, now, row[self._step]) for row in rows for name, value in numbers_of(row).items()
         ]
         self._client.log_batch(self._id, metrics=metrics)
 
     def close(self, trial: WatchedTrial) -> None:
-        for path in policy_files(trial):
-            self._client.log_artifact(self._id, str(path))
+        with policy_files(trial) as paths:
+            for path in paths:
+                self._client.log_artifact(self._id, str(path))
         self._client.set_terminated(self._id, _ENDINGS.get(trial.status.state, "KILLED"))
 
 
@@ -82,7 +86,7 @@ def _local_store(uri: str) -> str | None:
     scheme = urlsplit(uri).scheme
     if scheme == "sqlite":
         return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).absolute()}"
-    if scheme in ("", "file"):
+    if scheme in ("", "file") and uri not in _HOSTED:
         return uri if uri.startswith("file:/") else Path(uri.removeprefix("file:")).absolute().as_uri()
     return None
 

@@ -9,6 +9,7 @@ from itertools import groupby
 from raywm.errors import missing_extra
 from raywm.runs.watchers.base import Row, WatchedTrial
 from raywm.runs.watchers.tracker import Tracker
+from raywm.secrets import Secrets, masked
 
 RETRY_SECONDS = 30
 CLOSING_SECONDS = 45
@@ -68,7 +69,7 @@ class RemoteTracker(Tracker):
                 self.feed(trial).send(rows)
         except Exception as error:
             self._retry_at = time.monotonic() + RETRY_SECONDS
-            self._warn(trial, f"{type(error).__name__}: {error}")
+            self._warn(trial, Secrets(trial.settings).scrub(f"{type(error).__name__}: {error}"))
 
     def _warn(self, trial: WatchedTrial, cause: str) -> None:
         if not self._has_warned:
@@ -80,7 +81,7 @@ class RemoteTracker(Tracker):
 
 
 def flat_settings(trial: WatchedTrial) -> dict[str, object]:
-    """The settings by dotted key. The watchers' own are left out, since an address may hold a password."""
+    """The settings by dotted key. Credentials are masked, and the watchers' own settings are left out."""
     flat: dict[str, object] = {}
 
     def add(key: str, value: object) -> None:
@@ -90,7 +91,7 @@ def flat_settings(trial: WatchedTrial) -> dict[str, object]:
         else:
             flat[key] = value
 
-    for name, value in trial.settings.items():
+    for name, value in masked(trial.settings).items():
         if name != "watchers":
             add(name, value)
     return flat

@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+import tempfile
 import time
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -117,9 +119,22 @@ class Tracker(ABC):
         return self._feeds[trial.folder]
 
 
-def policy_files(trial: WatchedTrial) -> list[Path]:
-    paths = [trial.folder / "best.safetensors", trial.folder / "last.safetensors"]
-    return [path for path in paths if path.exists()]
+@contextlib.contextmanager
+def policy_files(trial: WatchedTrial) -> Iterator[list[Path]]:
+    """The trial's policies, exported as for `raywm export`, so that they hold no credential."""
+    from raywm.policies.policy import read_policy
+
+    with tempfile.TemporaryDirectory() as folder:
+        names = [name for name in ("best.safetensors", "last.safetensors") if (trial.folder / name).exists()]
+        for name in names:
+            read_policy(trial.folder / name).save(Path(folder, name))
+        yield [Path(folder, name) for name in names]
+
+
+def step_metric(trial: WatchedTrial) -> str:
+    """The x of a trial's charts. Real steps stand still while World Models fits or dreams, as they may in a user's."""
+    algorithm = trial.settings["algorithm"]
+    return "iteration" if algorithm == "world-models" or ":" in algorithm else "env_steps"
 
 
 def numbers_of(row: Row) -> dict[str, float]:

@@ -5,7 +5,12 @@ from typing import Any
 
 from raywm.runs.watchers.base import Row, WatchedTrial
 from raywm.runs.watchers.remote import RemoteTracker, flat_settings
-from raywm.runs.watchers.tracker import Bookmark, Sink, numbers_of, policy_files
+from raywm.runs.watchers.tracker import Bookmark, Sink, numbers_of, policy_files, step_metric
+from raywm.secrets import masked
+
+# W&B would also send the command line, the output and the diff of the working tree, where credentials are typed.
+_SETTINGS = {"console": "off", "silent": True, "x_disable_meta": True, "disable_git": True, "save_code": False}
+_SHOWN = ("config", "notes", "tags")
 
 
 class WeightsAndBiases(RemoteTracker):
@@ -15,7 +20,7 @@ class WeightsAndBiases(RemoteTracker):
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        self._options = options
+        self._options = options | {name: masked(options[name]) for name in _SHOWN if name in options}
 
     def open(self, trial: WatchedTrial, bookmark: Bookmark) -> Sink:
         import wandb
@@ -29,17 +34,17 @@ class WeightsAndBiases(RemoteTracker):
         defaults: dict[str, Any] = {
             "name": f"{trial.run_name}/{status.id}",
             "group": f"{trial.run_name}/{status.configuration}".rstrip("/"),
-            "settings": {"console": "off", "silent": True},
         }
         identity: dict[str, Any] = {
             "project": project,
             "id": bookmark.run_id,
             "resume": "allow",
             "reinit": "create_new",
+            "settings": _SETTINGS | self._options.get("settings", {}),
         }
         run = wandb.init(**(defaults | self._options | identity))
         run.config.update(flat_settings(trial), allow_val_change=True)
-        run.define_metric("*", step_metric="env_steps")
+        run.define_metric("*", step_metric=step_metric(trial))
         return _Run(run)
 
 
@@ -55,10 +60,10 @@ class _Run(Sink):
     def close(self, trial: WatchedTrial) -> None:
         import wandb
 
-        policies = policy_files(trial)
-        if policies:
-            artifact = wandb.Artifact(f"policy-{self._run.id}", type="model")
-            for path in policies:
-                artifact.add_file(str(path))
-            self._run.log_artifact(artifact)
+        with policy_files(trial) as paths:
+            if paths:
+                artifact = wandb.Artifact(f"policy-{self._run.id}", type="model")
+                for path in paths:
+                    artifact.add_file(str(path), policy="mutable")  # W&B then uploads from a copy of its own.
+                self._run.log_artifact(artifact)
         self._run.finish(exit_code=1 if trial.status.state == "failed" else 0)

@@ -32,7 +32,7 @@ class _StatePart:
         return part.transpose(0, self.batch_axis).reshape(-1, math.prod(self.shape)).float()
 
 
-class Step(nn.Module):
+class FlatModule(nn.Module):
     """Takes observations [B, inputs] and the state's parts [B, width], and gives the outputs and the next parts.
 
     A module whose `forward` takes a second argument is recurrent. It gets None there at an episode's first step, which
