@@ -13,7 +13,7 @@ SHORTEST_SECRET = 4  # A shorter one is hidden where it is set, but not looked f
 SMALLEST_PIN = 1000
 
 _CREDENTIAL = (
-    r"(?:pass(?:word|wd|phrase|code)s?|secrets?|token|credentials?|(?:api|access|private)keys?|authori[sz]ation"
+    r"(?:pass(?:word|wd|phrase|code)s?|secrets?|token|credentials?|(?:api|access|auth|private|secret)keys?|authori[sz]ation"
     r"|(?<![a-z])(?:pass|pwd?|pin|key|o?auth|authentication|creds?|login|cookies?|bearer|jwt|signature|licen[cs]e|dsn))"
     r"(?![a-z])"
 )

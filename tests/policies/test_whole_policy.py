@@ -129,7 +129,7 @@ def test_an_observation_may_have_keys_that_the_policy_does_not_read():
 
 def test_another_environment_must_have_the_policys_spaces(launch, write, tmp_path):
     run = launch(toy(env={"id": "Pendulum-v1", "max_steps": 5}, stop={"iterations": 1}))
-    narrow = {"id": "RescaleAction", "kwargs": {"min_action": 0, "max_action": 0.1}}
+    narrow = {"id": "RescaleAction", "kwargs": {"min_action": 0, "max_action": 1}}
     other = str(write(toy(env={"id": "Pendulum-v1", "wrappers": [narrow]}), "other.yaml"))
     with pytest.raises(raywm.InputError, match="action spaces differ in bounds"):
         run.evaluate(env=other)

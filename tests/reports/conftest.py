@@ -57,7 +57,7 @@ def written(tmp_path):
         stored.write_json(folder / "run.json", {"name": "study", "created": "today", "files": [], "versions": {}})
         for seed, points in curves.items():
             (trial := folder / "trials" / f"seed{seed}").mkdir(parents=True)
-            experiment = {"algorithm": "es", "env": {"id": "Hopper-v5"}, "seed": seed} | settings
+            experiment = {"algorithm": "es", "env": {"id": "Hopper-v5"}, "policy": {}, "seed": seed} | settings
             stored.write_json(trial / "trial.json", {"configuration": "", "values": {}, "experiment": experiment})
             log, row = MetricsLog(trial, 0), {}
             for iteration, (steps, value) in enumerate(points, 1):
