@@ -11,7 +11,7 @@ from PIL import Image
 import raywm
 from raywm import InputError
 from raywm.worlds.real.mujoco.entry import shipped_robots
-from raywm.worlds.real.mujoco.legged import Legged
+from raywm.worlds.robots.legged import Legged
 from tests.helpers import held_out
 
 ROBOTS = shipped_robots()

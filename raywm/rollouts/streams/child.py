@@ -12,6 +12,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+import cloudpickle
+
 from raywm.errors import InputError, RunError
 from raywm.user_code import guards
 
@@ -45,7 +47,7 @@ class Child:
     def call(self, method: str, *arguments: Any) -> Any:
         self._is_busy = True
         with contextlib.suppress(BrokenPipeError):  # The missing answer says more.
-            self._connection.send_bytes(pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL))
+            self._connection.send_bytes(cloudpickle.dumps((method, arguments)))  # As Ray does with a job.
         return self._answer()
 
     def close(self) -> None:

@@ -237,6 +237,6 @@ def _runs_in_lockstep(request: EnvRequest) -> bool:
     if request.env.lockstep != "auto":
         return request.env.lockstep
     module = type(request.plain_env.unwrapped).__module__
-    stock_env = module.startswith(("gymnasium.", "raywm.worlds.real.mujoco."))
+    stock_env = module.startswith(("gymnasium.", "raywm.worlds.robots."))
     stock_wrappers = all(":" not in wrapper.id for wrapper in request.env.wrappers)
     return stock_env and stock_wrappers and not request.renders

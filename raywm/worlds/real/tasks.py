@@ -36,12 +36,16 @@ def goal_gain(velocity: Any, direction: Any, target: Any) -> Any:
     return velocity * direction if target is None else -np.abs(velocity - target)
 
 
-def _gear_name(model: Any, actuator: int) -> str:
-    """An actuator goes by its joint's name. One on a tendon or a site has only its own."""
-    from raywm.worlds.real.mujoco.model import driven_joint
+def _gear_names(model: Any) -> list[str]:
+    """Each output of an actuator goes by its joint's name. One on a tendon or a site has only the actuator's."""
+    from raywm.worlds.robots.actuators import driven_joint
 
-    joint = driven_joint(model, actuator)
-    return model.actuator(actuator).name if joint is None else model.joint(joint).name
+    names = []
+    for actuator in range(model.nactuator):
+        joint = driven_joint(model, actuator)
+        name = model.actuator(actuator).name if joint is None else model.joint(joint).name
+        names += [name] * model.actuator_outnum[actuator]
+    return names
 
 
 class Ranges:
@@ -53,17 +57,17 @@ class Ranges:
         names = {
             "mass": [model.body(index).name for index in range(model.nbody)],
             "friction": [model.geom(index).name for index in range(model.ngeom)],
-            "gear": [_gear_name(model, actuator) for actuator in range(model.nu)],
+            "gear": _gear_names(model),
         }
         self._rows: dict[str, Any] = {}
         self._base = {"opt.gravity": model.opt.gravity.copy()} if settings.gravity else {}
         for key in self._train:
             field, _, name = key.partition(".")
             if field in _SCALED:
-                valid = ["all", *filter(None, names[field][field == "mass" :])]
+                valid = ["all", *dict.fromkeys(filter(None, names[field][field == "mass" :]))]
                 if name not in valid:
                     raise InputError(f"the model has no {name}. {nearest(name, valid, 100)}", f"tasks.{key}")
-                self._rows[key] = slice(None) if name == "all" else names[field].index(name)
+                self._rows[key] = slice(None) if name == "all" else np.array(names[field]) == name
                 self._base |= {array: getattr(model, array).copy() for array in _SCALED[field]}
 
     def sample(self, rng: np.random.Generator, test: bool) -> dict[str, float]:

@@ -10,10 +10,10 @@ from mujoco.batch import Batch
 
 from raywm.errors import InputError
 from raywm.stored import Tree
-from raywm.worlds.real.mujoco.sim import STATE_FIELDS, Derived, Sim, read_only
+from raywm.worlds.robots.sim import STATE_FIELDS, Derived, Sim, read_only
 
 _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
-_VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
+_ALL_STAGES = int(mujoco.mjtStage.mjSTAGE_ACC)
 
 
 def make_batch(model: mujoco.MjModel, count: int, persistent: bool = False, integrator: str | None = None) -> Batch:
@@ -34,7 +34,7 @@ class BatchSim(Sim):
         # Only a persistent batch keeps each episode's whole MjData, which also holds that of sleep and of plugins.
         needs_data = derived != "none" or model.nplugin or model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
         self.batch = make_batch(model, count, bool(needs_data), integrator)
-        self._stage = _VELOCITY_STAGE if derived == "current" else _NO_STAGE
+        self._stage = _ALL_STAGES if derived == "current" else _NO_STAGE
         self._scratch = mujoco.MjData(model)
         self._outputs: dict[str, np.ndarray] = {}  # The derived fields that the batch copies out after each call.
         self._unfilled: set[str] = set()  # Those of them that were first asked for after the latest call.
@@ -137,6 +137,10 @@ class BatchSim(Sim):
     def each_data(self) -> Iterator[mujoco.MjData]:
         for simulation in range(len(self)) if self._ids is None else self._ids.tolist():
             yield self.batch.get_data(simulation, self._scratch)
+
+    def warning_counts(self) -> np.ndarray:
+        counts = self.batch.warning[:, :, 1]
+        return counts if self._ids is None else counts[self._ids]
 
     def _advance(self, physics_steps: int) -> None:
         self._call(self.batch.step, physics_steps, self._stage)

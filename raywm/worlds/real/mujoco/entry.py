@@ -10,8 +10,9 @@ import gymnasium as gym
 from raywm import user_code
 from raywm.errors import InputError, nearest
 from raywm.stored import Tree
+from raywm.worlds import robots
 
-ROBOTS = Path(__file__).with_name("robots")
+ROBOTS = Path(robots.__file__).parent
 SHIPPED_PREFIX = "raywm/"
 # The legged task scales its observations, actions and time by the robot, so one set of values serves every body.
 SUGGESTED: Tree = {
@@ -39,7 +40,7 @@ def shipped_robots() -> dict[str, Path]:
 
 def robot_factory(reference: str) -> Callable[..., gym.Env]:
     """Builds the walking or standing task for the MJCF file that an `env.id` names."""
-    from raywm.worlds.real.mujoco.legged import Legged
+    from raywm.worlds.robots.legged import Legged
 
     path = Path(user_code.locate(reference)).expanduser()
     if not path.is_absolute():  # It is none of the experiment's files.
@@ -59,7 +60,7 @@ def mujoco_task(env: gym.Env) -> Any:
     """The MujocoTask inside an environment's wrappers, or None."""
     if not is_mujoco(env):
         return None
-    from raywm.worlds.real.mujoco.task import MujocoTask
+    from raywm.worlds.robots.task import MujocoTask
 
     return env.unwrapped if isinstance(env.unwrapped, MujocoTask) else None
 

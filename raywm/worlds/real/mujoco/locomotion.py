@@ -7,9 +7,9 @@ import numpy as np
 
 from raywm.worlds.real.mujoco.batch import BatchSim
 from raywm.worlds.real.mujoco.rules import Rules, shows_position
-from raywm.worlds.real.mujoco.sim import Sim
-from raywm.worlds.real.mujoco.task import MujocoTask
 from raywm.worlds.real.tasks import goal_gain
+from raywm.worlds.robots.sim import Sim
+from raywm.worlds.robots.task import MujocoTask
 
 VELOCITY_CLIP = 10
 

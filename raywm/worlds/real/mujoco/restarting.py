@@ -7,8 +7,8 @@ import numpy as np
 
 from raywm.stored import Tree
 from raywm.worlds.real.mujoco.batch import BatchSim
-from raywm.worlds.real.mujoco.task import MujocoTask
 from raywm.worlds.real.mujoco.world import MujocoWorld
+from raywm.worlds.robots.task import MujocoTask
 
 TRIAL_ROWS = 11  # An array that all episodes share is unlikely to be this long.
 

@@ -8,8 +8,8 @@ import numpy as np
 from raywm.spaces import Actions
 from raywm.worlds.base import Step
 from raywm.worlds.real.mujoco.batch import BatchSim
-from raywm.worlds.real.mujoco.task import MujocoTask
 from raywm.worlds.real.tasks import Tasks, task_vector
+from raywm.worlds.robots.task import MujocoTask
 
 
 class MujocoWorld:

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
-from raywm.worlds.real.mujoco.model import find
+from raywm.worlds.robots.model import find
 
 WIDTH = 640
 HEIGHT = 480

@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 
 from raywm.errors import InputError
-from raywm.worlds.real.mujoco.model import KEY, driven_joint, find, home_keyframe
+from raywm.worlds.robots.actuators import driven_joint
+from raywm.worlds.robots.model import KEY, find, home_keyframe
 
 HEADINGS = {"x": 0.0, "y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
 SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
@@ -79,7 +80,7 @@ def _free_joint(model: mujoco.MjModel) -> int:
             "write a raywm.MujocoTask for it.",
             KEY,
         )
-    driven = [driven_joint(model, actuator) for actuator in range(model.nu)]
+    driven = [driven_joint(model, actuator) for actuator in range(model.nactuator)]
     roots = [model.body_rootid[model.jnt_bodyid[joint]] for joint in driven if joint is not None]
     bodies = model.jnt_bodyid[free]
     if roots and not np.isin(roots, bodies).any():

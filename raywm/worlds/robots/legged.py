@@ -10,11 +10,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from raywm.errors import InputError
 from raywm.settings import Settings
-from raywm.worlds.real.mujoco.anatomy import read_anatomy, require_floor_ahead
-from raywm.worlds.real.mujoco.model import ModelSource, load_model, require_actuators
-from raywm.worlds.real.mujoco.servos import close_position_loops, map_actions
-from raywm.worlds.real.mujoco.sim import Sim
-from raywm.worlds.real.mujoco.task import MujocoTask
+from raywm.worlds.robots.actuators import require_actuators
+from raywm.worlds.robots.anatomy import read_anatomy, require_floor_ahead
+from raywm.worlds.robots.model import ModelSource, load_model
+from raywm.worlds.robots.servos import close_position_loops, map_actions, settled_activations
+from raywm.worlds.robots.sim import Sim
+from raywm.worlds.robots.task import MujocoTask
 
 SPEED_TOLERANCE = 0.15
 STEPS_PER_STRIDE = 20
@@ -103,7 +104,8 @@ class Legged(MujocoTask):
         close_position_loops(built, anatomy, self.frequency, settings.stiffness, settings.damping)
         self.actions = map_actions(built, anatomy, settings.action_range)
         super().__init__(built, render_mode)
-        self.action_space = gym.spaces.Box(-1, 1, (built.nu,), np.float32)
+        self.action_space = gym.spaces.Box(-1, 1, self.actions.controls.shape, np.float32)
+        self._activations = settled_activations(built, self.actions)
         self._unit_speed = anatomy.size / anatomy.time_scale
         self._lay_out_measurements()
 
@@ -137,9 +139,8 @@ class Legged(MujocoTask):
         anatomy = self.anatomy
         memory = sim.memory
         sim.qpos[:] = anatomy.pose
-        sim.ctrl[:] = self.actions.centre
-        filtered = np.flatnonzero(self.model.actuator_actadr >= 0)
-        sim.act[:, self.model.actuator_actadr[filtered]] = self.actions.centre[filtered]
+        sim.ctrl[:, self.actions.controls] = self.actions.centre
+        sim.act[:, list(self._activations)] = list(self._activations.values())
         # Episodes start a little off course, so that even short ones teach the robot to steer.
         sim.qpos[:, self._quaternion] = _turned(anatomy.pose[self._quaternion], sim.uniform(-0.2, 0.2))
         velocity = slice(anatomy.qvel_start, anatomy.qvel_start + 2)
@@ -155,7 +156,7 @@ class Legged(MujocoTask):
         memory.costs[:, HEIGHT] = COSTS["height"] / anatomy.height
         memory.costs[:, FORWARD] = 1 / speed_unit
         memory.costs[:, SIDEWAYS] = COSTS["sideways"] / speed_unit
-        memory.waiting = np.zeros((len(sim), self.settings.action_delay, self.model.nu), np.float32)
+        memory.waiting = np.zeros((len(sim), self.settings.action_delay, len(self.actions.controls)), np.float32)
         memory.first_push = (sim.uniform(0, 1) * self._steps_between_pushes).astype(int)
 
     def _target_of(self, task: dict[str, float]) -> float:
@@ -172,7 +173,7 @@ class Legged(MujocoTask):
             due = sim.memory.waiting[slots]
             sim.memory.waiting[slots] = actions
             actions = due
-        np.add(self.actions.centre, self.actions.reach * actions, out=sim.ctrl)
+        sim.ctrl[:, self.actions.controls] = self.actions.centre + self.actions.reach * actions
         if self.settings.push:
             self._push(sim)
 
@@ -193,8 +194,8 @@ class Legged(MujocoTask):
     def reward(self, sim: Sim, actions: np.ndarray) -> np.ndarray:
         memory = sim.memory
         costs = np.abs(memory.measured[:, :6] - memory.wanted) * memory.costs
-        effort = np.vecdot(actions, actions) * (COSTS["action"] / self.model.nu)
-        return ALIVE - np.minimum(costs.sum(1) + effort, MOST_SPEED_COST + 0.5)
+        action_cost = np.vecdot(actions, actions) * (COSTS["action"] / actions.shape[1])
+        return ALIVE - np.minimum(costs.sum(1) + action_cost, MOST_SPEED_COST + 0.5)
 
     def ended(self, sim: Sim) -> np.ndarray:
         has_sunk = sim.memory.measured[:, HEIGHT] < (LEAST_HEIGHT - 1) * self.anatomy.height

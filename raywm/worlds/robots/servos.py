@@ -5,15 +5,21 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from raywm.worlds.real.mujoco.anatomy import Anatomy
-from raywm.worlds.real.mujoco.model import (
+from raywm.worlds.robots.actuators import (
+    control_at_zero,
     control_per_angle,
     control_range,
     control_ranges,
+    controls_of,
+    driven_controls,
+    driven_joint,
     driven_scalar_joint,
+    gear_of,
     is_motor,
+    is_orientation_servo,
     is_position_servo,
 )
+from raywm.worlds.robots.anatomy import Anatomy
 
 OTHER_JOINTS_SHARE = 0.3  # Arms, necks and tails get this share of the legs' range.
 SLIDE_PER_RADIAN = 0.5  # A slide moves this many leg lengths where a hinge would turn by a radian.
@@ -22,8 +28,9 @@ SATURATION_ERROR = 0.2  # Radians. A motor's servo reaches its torque limit at n
 
 @dataclass(frozen=True)
 class ActionMap:
-    """control = centre + reach · action."""
+    """ctrl[controls] = centre + reach · action."""
 
+    controls: np.ndarray
     centre: np.ndarray
     reach: np.ndarray
 
@@ -35,11 +42,11 @@ def close_position_loops(
 
     The loop is written into the model, so that MuJoCo runs it at every physics step.
     """
-    for actuator in range(model.nu):
+    for actuator in range(model.nactuator):
         joint = driven_scalar_joint(model, actuator)
         if joint is None or not is_motor(model, actuator):
             continue
-        gear = model.actuator_gear[actuator, 0]
+        gear = gear_of(model, actuator)
         forces = _force_range(model, actuator)
         default_kp = _stiffness(model, anatomy, joint, frequency, np.abs(forces * gear).max())
         kp = default_kp if stiffness is None else stiffness
@@ -48,8 +55,9 @@ def close_position_loops(
         model.actuator_biastype[actuator] = mujoco.mjtBias.mjBIAS_AFFINE
         model.actuator_gainprm[actuator, 0] = kp / gear
         model.actuator_biasprm[actuator, :3] = 0, -kp / gear**2, -kd / gear**2
-        model.actuator_ctrllimited[actuator] = model.jnt_limited[joint]
-        model.actuator_ctrlrange[actuator] = model.jnt_range[joint]
+        control = model.actuator_ctrladr[actuator]
+        model.actuator_ctrllimited[control] = model.jnt_limited[joint]
+        model.actuator_ctrlrange[control] = model.jnt_range[joint]
         if np.isfinite(forces).all():
             model.actuator_forcelimited[actuator] = True
             model.actuator_forcerange[actuator] = forces
@@ -57,8 +65,9 @@ def close_position_loops(
 
 def _force_range(model: mujoco.MjModel, motor: int) -> np.ndarray:  # [2]
     forces = np.array([-np.inf, np.inf])
-    if model.actuator_ctrllimited[motor]:
-        forces = np.sort(model.actuator_ctrlrange[motor] * model.actuator_gainprm[motor, 0])
+    control = model.actuator_ctrladr[motor]
+    if model.actuator_ctrllimited[control]:
+        forces = np.sort(model.actuator_ctrlrange[control] * model.actuator_gainprm[motor, 0])
     if model.actuator_forcelimited[motor]:
         forces = forces.clip(*model.actuator_forcerange[motor])
     return forces
@@ -94,24 +103,62 @@ def _damping(model: mujoco.MjModel, anatomy: Anatomy, joint: int, stiffness: flo
 
 def map_actions(model: mujoco.MjModel, anatomy: Anatomy, action_range: float) -> ActionMap:
     """A servo on a joint swings about the standing pose. Any other actuator gets the whole of its control range."""
-    centre = np.zeros(model.nu)
-    reach = np.zeros(model.nu)
-    others = []
-    for actuator in range(model.nu):
-        joint = driven_scalar_joint(model, actuator)
-        if joint is None or not is_position_servo(model, actuator):
-            others.append(actuator)
-            continue
-        per_angle = control_per_angle(model, actuator)
-        swing = action_range * _radian(model, anatomy, joint)
-        if len(anatomy.leg_joints) and joint not in anatomy.leg_joints:
-            swing *= OTHER_JOINTS_SHARE
-        limits = control_range(model, actuator)
-        half_range = np.inf if limits is None else np.ptp(limits) / 2
-        rest = -model.actuator_biasprm[actuator, 0] / model.actuator_gainprm[actuator, 0]
-        centre[actuator] = rest + per_angle * anatomy.pose[model.jnt_qposadr[joint]]
-        reach[actuator] = np.sign(per_angle) * min(abs(per_angle) * swing, half_range)
+    controls: list[int] = []
+    centre: list[float] = []
+    reach: list[float] = []
+    others: list[int] = []
+    driven = driven_controls(model)
+    for actuator in range(model.nactuator):
+        own = controls_of(model, actuator)
+        hinge = driven_scalar_joint(model, actuator)
+        ball = driven_joint(model, actuator) if is_orientation_servo(model, actuator) else None
+        if hinge is not None and is_position_servo(model, actuator):
+            per_angle = control_per_angle(model, actuator)
+            swing = _swing(model, anatomy, hinge, action_range)
+            limits = control_range(model, own[0])
+            half_range = np.inf if limits is None else np.ptp(limits) / 2
+            controls.append(own[0])
+            centre.append(control_at_zero(model, actuator) + per_angle * anatomy.pose[model.jnt_qposadr[hinge]])
+            reach.append(np.sign(per_angle) * min(abs(per_angle) * swing, half_range))
+        elif ball is not None:
+            standing = anatomy.pose[model.jnt_qposadr[ball] :][:4]
+            is_quaternion = len(own) == 4  # Its parts change by half of the angle.
+            controls += own
+            centre.extend(standing if is_quaternion else _rotation_vector(standing))
+            reach += [action_range / 2 if is_quaternion else action_range] * len(own)
+        else:
+            others += [control for control in own if control in driven]
     low, high = control_ranges(model, np.array(others, int)).T
-    centre[others] = (low + high) / 2
-    reach[others] = (high - low) / 2
-    return ActionMap(centre, reach)
+    order = np.argsort(controls + others)
+    return ActionMap(
+        controls=np.array(controls + others)[order],
+        centre=np.concatenate([centre, (low + high) / 2])[order],
+        reach=np.concatenate([reach, (high - low) / 2])[order],
+    )
+
+
+def _swing(model: mujoco.MjModel, anatomy: Anatomy, joint: int, action_range: float) -> float:
+    swing = action_range * _radian(model, anatomy, joint)
+    is_other_limb = len(anatomy.leg_joints) and joint not in anatomy.leg_joints
+    return swing * OTHER_JOINTS_SHARE if is_other_limb else swing
+
+
+def _rotation_vector(quaternion: np.ndarray) -> np.ndarray:
+    vector = np.zeros(3)
+    mujoco.mju_quat2Vel(vector, quaternion, 1)
+    return vector
+
+
+def settled_activations(model: mujoco.MjModel, actions: ActionMap) -> dict[int, float]:
+    """By their places in `act`, the activations that follow a control, as they are while the robot stands."""
+    standing = dict(zip(actions.controls.tolist(), actions.centre.tolist(), strict=True))
+    settled = {}
+    for actuator in np.flatnonzero(model.actuator_actadr >= 0):
+        own = controls_of(model, actuator)
+        if int(model.actuator_dyntype[actuator]) in (mujoco.mjtDyn.mjDYN_PID, mujoco.mjtDyn.mjDYN_DCMOTOR):
+            # Only a limit on the setpoint's slew follows it. The other states, such as an integral, start at zero.
+            is_pid = model.actuator_dyntype[actuator] == mujoco.mjtDyn.mjDYN_PID
+            if not (is_pid and model.actuator_dynprm[actuator, 1] > 0):
+                continue
+        settled[int(model.actuator_actadr[actuator])] = standing[own[0]]
+    return settled

@@ -10,7 +10,7 @@ import numpy as np
 from mujoco.batch import DATA_FIELDS
 
 from raywm.errors import InputError, nearest
-from raywm.worlds.real.mujoco.model import find
+from raywm.worlds.robots.model import find
 
 # How fields such as positions of sites follow the state. `current` ones describe the state after a step; `lagged` ones
 # the state before its last physics step, as in Gymnasium; with `none` they cannot be read, which is the fastest.
@@ -167,6 +167,10 @@ class Sim(ABC):
         """The whole MjData of each live episode in turn, to read or to pass to MuJoCo's functions."""
 
     @abstractmethod
+    def warning_counts(self) -> np.ndarray:  # [B, mjNWARNING]
+        """How often MuJoCo has given each of its warnings in each episode."""
+
+    @abstractmethod
     def _advance(self, physics_steps: int) -> None: ...
 
     @abstractmethod
@@ -194,10 +198,13 @@ class SingleSim(Sim):
     def each_data(self) -> Iterator[mujoco.MjData]:
         yield self._data
 
+    def warning_counts(self) -> np.ndarray:
+        return self._data.warning.number[None]
+
     def _advance(self, physics_steps: int) -> None:
         mujoco.mj_step(self.model, self._data, physics_steps)
         if self._derived == "current":
-            mujoco.mj_step1(self.model, self._data)
+            mujoco.mj_forward(self.model, self._data)
 
     def _state_field(self, name: str) -> np.ndarray:
         return np.asarray(getattr(self._data, name))[None]

@@ -1,0 +1,1 @@
+"""Tasks that are made from a MuJoCo model: `MujocoTask`, and the walking of any legged robot."""

@@ -1,0 +1,59 @@
+"""Loading an MJCF model, and finding its parts."""
+
+import copy
+import logging
+import os
+from typing import TypeAlias
+
+import mujoco
+
+from raywm.errors import InputError, nearest
+
+ModelSource: TypeAlias = str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec
+KEY = "env.id"
+_COUNTS = {
+    "body": "nbody",
+    "site": "nsite",
+    "geom": "ngeom",
+    "joint": "njnt",
+    "sensor": "nsensor",
+    "camera": "ncam",
+    "key": "nkey",
+}
+
+
+def load_model(source: ModelSource) -> mujoco.MjModel:
+    """From a path, MJCF text, a spec, or a model, which is copied because tasks change its fields."""
+    # MuJoCo would print its warnings, and also write them to a file in the working folder.
+    mujoco.set_mju_user_warning(logging.getLogger("raywm.mujoco").debug)
+    if isinstance(source, mujoco.MjModel):
+        return copy.copy(source)
+    try:
+        if isinstance(source, mujoco.MjSpec):
+            return source.compile()
+        if is_mjcf_text(source):
+            return mujoco.MjModel.from_xml_string(source)
+        return mujoco.MjModel.from_xml_path(os.fspath(source))
+    except ValueError as error:
+        raise InputError(f"MuJoCo cannot load the model: {str(error).strip()}", KEY) from None
+
+
+def is_mjcf_text(source: object) -> bool:
+    return isinstance(source, str) and source.lstrip().startswith("<")
+
+
+def find(model: mujoco.MjModel, kind: str, name: str, key: str = KEY) -> int:
+    """The index of a named body, site, geom, joint, sensor, camera or key."""
+    view = getattr(model, kind)
+    try:
+        return view(name).id
+    except KeyError:
+        names = [view(index).name for index in range(getattr(model, _COUNTS[kind]))]
+        raise InputError(
+            f"the model has no {kind} {name!r}. {nearest(name, filter(None, names))}".strip(), key
+        ) from None
+
+
+def home_keyframe(model: mujoco.MjModel) -> int | None:
+    key = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, "home")
+    return key if key >= 0 else None
