@@ -51,14 +51,16 @@ def node_resources() -> dict[str, int]:
 
 
 class PrivateRay:
-    """Call `close` however `start` ends."""
+    """Once started, it ends with `close` or with `ray.shutdown()`, which Ray also calls as Python exits."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
         self._ending = contextlib.ExitStack()
         self._folder = self._ending.enter_context(ray_folder())
+        self._ending.callback(self._keep_errors)
         self._ending.callback(self._end_processes)
         self._processes: list[psutil.Process] = []
+        self._descendants: set[psutil.Process] = set()
         self._dashboard: subprocess.Popen[bytes] | None = None
         self.token_file = self._folder / "token"
 
@@ -100,6 +102,8 @@ class PrivateRay:
                 _system_config=_CONFIG | {"worker_maximum_startup_concurrency": max(processes, machine.cores())},
                 **resources,
             )
+        # Ray would send each process a SIGTERM, which it may block, and wait a second for it.
+        ray._private.worker._global_node.kill_all_processes = lambda **_: self._ending.close()
 
     def dashboard_address(self) -> str | None:
         """Waits for the dashboard. Training can do without one that fails, and the log will say why it did."""
@@ -115,7 +119,13 @@ class PrivateRay:
         return None
 
     def close(self) -> None:
-        self._ending.close()
+        import ray
+
+        self._find_descendants()  # While their parents live.
+        node = ray._private.worker._global_node
+        with self._ending, stderr_to(self._log):
+            if node and node.temp_dir == str(self._folder):
+                ray.shutdown()
 
     def _write_token(self) -> None:
         """The user's own if there is one, so that their browser and Ray's commands are let in."""
@@ -130,6 +140,7 @@ class PrivateRay:
             raise InputError(f"cannot read Ray's token: {error}") from None
         self.token_file.write_text(tokens.get_raw_token(ignore_auth_mode=True) if known else secrets.token_hex(32))
         tokens.reset_cache()
+        self._ending.callback(tokens.reset_cache)
 
     def _spawn(self, spawn: Callable[..., Any], processes: int, command: list[str], kind: str, **options: Any) -> Any:
         """Start one of Ray's processes with its own `spawn`, and with our changes."""
@@ -148,27 +159,18 @@ class PrivateRay:
             self._dashboard = started.process
         return started
 
-    def _end_processes(self) -> None:
-        """End the processes that Ray's start made, and all of theirs. Those of a watcher or a callback go on."""
-        import ray
-        from ray._raylet import AuthenticationTokenLoader
-
-        family = set(self._processes)
+    def _find_descendants(self) -> None:
         for process in self._processes:
             with contextlib.suppress(psutil.Error):
-                family.update(process.children(recursive=True))
-        node = ray._private.worker._global_node
-        if node and node.temp_dir == str(self._folder):
-            node.all_processes.clear()  # Ray would send each a SIGTERM, which they block, and wait a second for it.
-            with stderr_to(self._log):
-                ray.shutdown()
-        if not ray.is_initialized():
-            AuthenticationTokenLoader.instance().reset_cache()
-        for process in family:
+                self._descendants.update(process.children(recursive=True))
+
+    def _end_processes(self) -> None:
+        """End the processes that Ray's start made, and all of theirs. Those of a watcher or a callback go on."""
+        self._find_descendants()
+        for process in (*self._processes, *self._descendants):
             with contextlib.suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(self._processes, timeout=5)
-        self._keep_errors()
 
     def _keep_errors(self) -> None:
         """Ray's folder is about to go, and only it says why a process crashed."""

@@ -1,6 +1,5 @@
 """Being in Ray for a while: in one that is running, or in a private one."""
 
-import atexit
 import contextlib
 import io
 import logging
@@ -109,9 +108,9 @@ def ensure_ray() -> None:
         if address:
             ray.init(address)
             return
-        private = PrivateRay(Path(os.devnull))
-        atexit.register(private.close)
-        private.start()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(contextlib.closing(PrivateRay(Path(os.devnull)))).start()
+            on_failure.pop_all()
 
 
 @contextlib.contextmanager
@@ -150,7 +149,7 @@ def _started(dashboard: bool, log: Path, host: str, workers: int) -> Iterator[st
 @contextlib.contextmanager
 def _starting(log: Path) -> Iterator[None]:
     """Keep Ray's start quiet. It is mostly waiting, so Tune is imported meanwhile."""
-    importing = threading.Timer(0.3, import_module, ("ray.tune",))
+    importing = threading.Timer(0.5, import_module, ("ray.tune",))
     with blocked_in_new_processes(), stderr_to(log), contextlib.redirect_stdout(io.StringIO()):
         importing.start()
         try:

@@ -57,6 +57,8 @@ raywm.launch(sys.argv[1], {"resources.dashboard": False}, "without-dashboard", c
 runtime.ensure_ray()
 assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == os.environ["HOME"]
 look()
+ray.shutdown()
+assert not os.path.exists(found["folders"][-1])
 found["changed"] = sorted(name for name, _ in os.environ.items() ^ before.items())
 # A packet for any other machine would first make the kernel look for the gateway.
 found["neighbours"] = open("/proc/net/arp").readlines()[1:]
