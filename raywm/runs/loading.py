@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -46,12 +47,12 @@ def _gather(values: Mapping[str, Any], root: Path, made: Mapping[str, bytes]) ->
     env_ids: list[str] = []
 
     def note(path: str, leaf: Any) -> None:
-        keys = path.split("/")
+        keys = re.sub(r"^(eval|test)/env/", "env/", path).split("/")
         if not isinstance(leaf, str):
             return
         if keys[:2] == ["env", "files"]:
             patterns.append(leaf)
-        elif keys == ["env"] or keys[:2] == ["env", "id"]:
+        elif path == "env" or path.startswith("env/id"):
             env_ids.append(leaf)
         elif keys[0] == "watchers" and "kwargs" in keys:
             return  # Watchers run on the caller's side, with the caller's files.

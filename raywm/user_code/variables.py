@@ -4,7 +4,7 @@ import os
 import re
 import urllib.parse
 
-from raywm.errors import InputError
+from raywm.errors import InputError, RunError
 
 REFERENCE = re.compile(r"\$\{env:([^{}]*)\}")
 SHORTEST_HIDDEN = 4  # A shorter value is no secret, and hiding it would garble line numbers.
@@ -35,3 +35,10 @@ def hide(text: str) -> str:
     values = "|".join(map(re.escape, sorted(_names_by_value, key=len, reverse=True)))
     pattern = f"({REFERENCE.pattern})|{values}"  # References stay as they are, so that hiding twice does no harm.
     return re.sub(pattern, lambda match: match[1] or f"${{env:{_names_by_value[match[0]]}}}", text)
+
+
+def hidden_in(error: InputError | RunError) -> InputError | RunError:
+    """The same error, fit to be stored or sent on."""
+    if hide(str(error)) == str(error):
+        return error
+    return InputError(hide(error.message), error.key) if isinstance(error, InputError) else RunError(hide(str(error)))

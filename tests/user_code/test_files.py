@@ -19,7 +19,7 @@ gymnasium.register("Mine-v0", make, max_episode_steps=20)
 
 
 @pytest.fixture
-def project(write):
+def package(write):
     folder = write(ENV, "mine.py").parent
     write('{"length": 7}', "track.json")
     write("unrelated", "notes.txt")
@@ -31,16 +31,16 @@ def project(write):
 
 @pytest.mark.parametrize("name", ["mine.py:make", "./mine.py:make", "mine:Mine-v0"])
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
-def test_a_run_carries_the_modules_and_assets_that_its_environment_needs(project, launch, name):
+def test_a_run_carries_the_modules_and_assets_that_its_environment_needs(package, launch, name):
     run = launch(toy(env={"id": name, "max_steps": 20}))
     assert run.info["files"] == ["mine.py", "parts/__init__.py", "parts/base.py", "toys.py", "track.json"]
-    shutil.rmtree(project)
+    shutil.rmtree(package)
     assert held_out(run, 2)["lengths"] == [7, 7]
 
 
-def test_a_worker_with_no_shared_disk_writes_its_own_copy(project):
-    code = Code.gather(project, ["mine.py:make"], ["*.txt"])
-    shutil.rmtree(project)
+def test_a_worker_with_no_shared_disk_writes_its_own_copy(package):
+    code = Code.gather(package, ["mine.py:make"], ["*.txt"])
+    shutil.rmtree(package)
     code.activate()
     assert "notes.txt" in code.files
     assert resolve("parts/base.py:Reach", "env.id")().length == 20
