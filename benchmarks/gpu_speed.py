@@ -28,9 +28,11 @@ def stepwise_rate(algorithm, steps: int) -> float:
     """Real steps a second of acting and learning, once the warm-up and any first fit are over."""
     while algorithm.real.steps < algorithm.settings.random_steps:
         algorithm.step()
-    algorithm.prepare(Iteration())
-    algorithm.act_and_learn(5)
-    return steps / algorithm.act_and_learn(steps)["seconds_learning"]
+    done = Iteration()
+    algorithm.prepare(done, is_new=True)
+    for count in (5, steps):
+        algorithm.act_and_learn(done, algorithm.pacing.segments - count)
+    return steps / done.metrics["seconds_learning"]
 
 
 def mppve(device: str) -> float:

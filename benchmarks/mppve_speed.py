@@ -194,10 +194,10 @@ def tuned(algorithm, steps):
     """Seconds of a step's updates, of a fit, and of its rollouts."""
     done = Iteration()
     refit = done.metrics
-    both = seconds(lambda: algorithm.refit(done))
+    both = seconds(lambda: algorithm.prepare(done, is_new=True))
     fit = both * refit["seconds_fit"] / (refit["seconds_fit"] + refit["seconds_rollouts"])
-    algorithm.act_and_learn(2)
-    updates = seconds(lambda: algorithm.act_and_learn(steps)) / steps
+    algorithm.act_and_learn(done, algorithm.pacing.segments - 2)
+    updates = seconds(lambda: algorithm.act_and_learn(done, algorithm.pacing.segments - steps)) / steps
     return updates, fit * 300 / refit["model_batches"], both - fit
 
 

@@ -2,6 +2,7 @@
 algorithm: cem-rl
 env: {id: HalfCheetah-v5}
 stop: {reward: 11000, env_steps: 1e6}
+lag: 0  # Members train and play in the same generation, as in the paper.
 policy: {hidden: [192, 192], activation: relu}
 critic: {kind: categorical, hidden: [128, 128, 128], activation: relu, kwargs: {atoms: 101, limit: 6}}
 search: {population: 4}

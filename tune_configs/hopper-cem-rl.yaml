@@ -2,3 +2,4 @@
 algorithm: cem-rl
 env: {id: Hopper-v5}
 stop: {env_steps: 1e6}
+lag: 0  # Members train and play in the same generation, as in the paper.

@@ -15,6 +15,7 @@ def experiment(values: Tree) -> Tree:
     """The settings that a trial recorded. One that is newer than the trial gets the value that the trial ran with."""
     evolution.settings(values)
     learners.settings(values)
+    learners.old_values(values)
     return values
 
 

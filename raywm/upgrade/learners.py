@@ -26,6 +26,14 @@ def settings(values: Tree) -> None:
     _cool_down_as_schedule(values)
 
 
+def old_values(values: Tree) -> None:
+    """For a trial's record: what it ran with, where a key is newer than the trial."""
+    if "update_style" in values and "n_grad" in values:
+        values.setdefault("lag", 0)
+    elif "critic_updates" in values and "random_steps" in values and "replay_size" in values:
+        values.setdefault("envs", 1)
+
+
 def _plain_td3_as_td3(values: Tree) -> None:
     """It learned between episodes, and now learns after each step, with as many updates."""
     for key in ("search", "n_grad", "update_style", "same_episodes"):
@@ -92,9 +100,45 @@ def state(stored: Tree, settings: Tree) -> None:
         stored["learner"] = {"trainee": trainee, "critics": stored.pop("critics")}
         no_actions = np.empty(0, np.float32)
         stored["real"] = {"counts": [steps, episodes], "actions": no_actions, "transitions": stored.pop("replay")}
+    if "learner" not in stored:
+        stored.setdefault("trained", None)
+    elif "streams" not in stored:
+        _collector_as_stream(stored, settings["survival_bonus"])
     if "recipes" in stored:
         stored["fits"] = stored.pop("recipes")
     _optimisers(stored, built_in_critic=":" not in settings["critic"]["kind"])
+
+
+def _collector_as_stream(stored: Tree, survival_bonus: float) -> None:
+    """The one live episode was its number and its actions. Its other columns are the last rows of the replay."""
+    real = stored["real"]
+    steps, episode = real.pop("counts")
+    actions = real.pop("actions")
+    age = len(actions)
+    live = dict.fromkeys(("observations", "actions", "rewards"), np.zeros(0))
+    rows, added = real["transitions"]["rows"], real["transitions"]["added"]
+    if kept := min(age, len(rows)):
+        latest = rows[np.arange(added - kept, added) % len(rows)]
+        size = (rows.shape[1] - actions.shape[1] - 2) // 2  # A row is s, a, r, whether it was terminal, and s′.
+        live = {
+            "observations": np.concatenate([latest[:1, :size], latest[:, -size:]]),
+            "actions": actions[-kept:],
+            "rewards": latest[:, -size - 2].astype(np.float64) + survival_bonus,
+        }
+    real |= {"steps": steps, "live": [live]}
+    position = {
+        "clock": age,
+        "episodes": np.array([episode]),
+        "ages": np.array([age]),
+        "returns": np.zeros(1),
+        "observations": None,
+        "saved": None,
+        "since_reset": np.array([age]),
+        "reset_episodes": np.array([episode]),
+        "reset_observations": None,
+    }
+    block = {"position": position, "actions": actions[:, None], "ended": np.zeros((age, 1), bool)}
+    stored |= {"streams": {"blocks": [block]}, "learned_steps": steps, "unshown_rewards": [], "unfinished": None}
 
 
 def _optimisers(stored: Tree, built_in_critic: bool) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.cem_rl_speed import Plain
 from benchmarks.mppve_speed import flatten
+from raywm.algorithms.base import TimeUp
 from raywm.algorithms.cem_rl.actor_phase import ActorPhase
 from raywm.algorithms.td3.learner import Trainee
 from raywm.errors import InputError, RunError
@@ -88,9 +89,9 @@ def test_only_a_true_terminal_is_stored_as_one(fall, flags):
 
 
 def test_the_policy_is_the_mean_of_the_members_as_trained():
-    algorithm = build("cem-rl", steps=1, n_grad=4, search={"elites": 1})
+    algorithm = build("cem-rl", steps=1, n_grad=4, lag=0, search={"elites": 1})
     asked = algorithm.search.ask().members(0, 4)
-    twin = build("cem-rl", steps=1, n_grad=4, search={"elites": 1})
+    twin = build("cem-rl", steps=1, n_grad=4, lag=0, search={"elites": 1})
     twin.train(asked)
     step(algorithm)
     best = np.argmax([episode.rewards.sum() for episode in algorithm.finished])
@@ -131,3 +132,23 @@ def test_bad_settings_are_refused_by_key(changes, key):
     with pytest.raises(InputError) as refusal:
         build("cem-rl", **changes)
     assert refusal.value.key == key
+
+
+@pytest.mark.parametrize("style", ["original", "scaled"])
+def test_with_a_lag_members_train_in_one_generation_and_play_in_the_next(style):
+    lagging = build("cem-rl", steps=1, update_style=style, n_grad=4, search={"elites": 1})
+    prompt = build("cem-rl", steps=1, update_style=style, n_grad=4, search={"elites": 1}, lag=0)
+    trained = prompt.search.ask().members(0, 4)
+    prompt.train(trained)
+    row = step(lagging)
+    assert "critic_loss" in row and "trained_return_mean" not in row
+    best = step(lagging)["returns"].argmax()
+    assert (lagging.policy().parameters == trained[best]).all()
+
+
+def test_a_long_training_heeds_the_time_limit(monkeypatch):
+    monkeypatch.setattr("raywm.algorithms.off_policy.algorithm.REPORT_SECONDS", 0)
+    algorithm = build("cem-rl", steps=1, update_style="td3_like")
+    algorithm.limit_waits(0)
+    with pytest.raises(TimeUp):
+        algorithm.train(algorithm.search.ask().members(0, 2))

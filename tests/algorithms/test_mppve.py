@@ -83,7 +83,7 @@ def test_updates_stay_on_their_device():
     algorithm.real, algorithm.imagined = source.real, source.imagined
     algorithm.learner.model = Dynamics(source.imagined.fits[-1].model, "meta", "bf16")
     algorithm.ensemble.update(*(torch.empty(3, 8, *shape, device="meta") for shape in ([2], [2], [])))
-    assert all(value.is_meta for value in algorithm.update(np.random.default_rng(0)).values())
+    assert all(value.is_meta for value in algorithm.update(1, np.random.default_rng(0)).values())
 
 
 @pytest.mark.parametrize("fall", [None, 5, 2])
@@ -121,11 +121,11 @@ def test_bad_predictions_reach_neither_the_buffer_nor_the_critics(poison):
     algorithm = build("mppve", steps=3, precision="fp32")
     fit = algorithm.imagined.fits[0]
     fit.model["parameters"][0, -5] = poison  # one elite's bias for the change in the observation
-    kept, dropped = algorithm.imagined.add(algorithm.pool, algorithm.real.windows, fit)
+    kept, dropped = algorithm.imagined.imagine(algorithm.pool, algorithm.real.windows, fit)
     assert kept > 30 and dropped > 30
     assert np.abs(algorithm.imagined.sample((5000,), np.random.default_rng(0))).max() < 100
     algorithm.learner.model = Dynamics(fit.model, "cpu", "fp32")
-    assert all(abs(value) < 100 for value in algorithm.update(np.random.default_rng(0)).values())
+    assert all(abs(value) < 100 for value in algorithm.update(1, np.random.default_rng(0)).values())
 
 
 def test_real_steps_that_are_not_finite_are_dropped_or_stop_the_run():
@@ -184,7 +184,10 @@ def test_a_tasks_rule_follows_its_kwargs():
     standing = np.array([[1.2, *[0.0] * 10]])
     assert not build("mppve", "Hopper-v5").learner.rule(standing)[0]
     strict = build("mppve", "Hopper-v5", {"healthy_z_range": [1.22, 9]}, random_steps=200, steps=9)
-    assert strict.learner.rule(standing)[0] and strict.real.episodes > 10
+    assert (
+        strict.learner.rule(standing)[0]
+        and strict.real.single.split(strict.real.transitions.filled).terminated.sum() > 10
+    )
 
 
 def test_a_rule_that_misses_the_real_flags_is_refused_in_warm_up():

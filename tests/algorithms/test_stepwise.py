@@ -96,7 +96,7 @@ def test_sacs_target_sums_several_rewards_and_values_only_the_first_action():
     algorithm = build("sac", "Pendulum-v1", steps=2, return_steps=3, gamma=0.5, alpha=0, tune_alpha=False)
     seen = []
     algorithm.learner.critic.learn = lambda batch, update_target: seen.append(batch) or torch.zeros(())
-    algorithm.update(np.random.default_rng(0))
+    algorithm.update(1, np.random.default_rng(0))
     batch = seen[0]
     steps = algorithm.layout.split(algorithm.real.transitions.filled)
     for row, observation in enumerate(batch.observations.numpy()):
@@ -116,7 +116,7 @@ def test_targets_longer_than_any_episode_name_their_setting():
 def test_training_episodes_are_cut_short_with_no_ending_and_validation_is_not(name):
     algorithm = build(name, "Pendulum-v1", steps=3, train_steps=7)
     real = algorithm.real
-    assert real.episodes == real.steps // 7
+    assert [len(episode.rewards) for episode in algorithm.finished] == [7, 7, 7]
     assert not real.single.split(real.transitions.filled).terminated.any()
     algorithm.evaluate()
     assert algorithm.validation_length > 7

@@ -1,5 +1,6 @@
 """`algorithm: cem-rl`. An iteration is a generation of the paper's algorithm 1."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -7,20 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raywm import seeds
+from raywm import machine, seeds
 from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.cem_rl.actor_phase import ActorJob, ActorPhase
 from raywm.algorithms.cem_rl.settings import CEMRLExperiment
 from raywm.algorithms.off_policy.algorithm import Metrics, OffPolicy, require_finite
 from raywm.algorithms.off_policy.critics import follow_schedule, restore, show_rewards, snapshot
+from raywm.algorithms.off_policy.timing import seconds_each
 from raywm.algorithms.returns import FLAT
 from raywm.algorithms.td3.learner import TD3Updates, Trainee
+from raywm.algorithms.td3.settings import DRAWN
 from raywm.data.replay import Replay
 from raywm.errors import RunError
 from raywm.infos import mean_info
 from raywm.models.torch_state import seeded, threads
 from raywm.rollouts.exploration import Exploration
-from raywm.rollouts.scoring import Arena, Scores, score
+from raywm.rollouts.pool import Future
+from raywm.rollouts.scoring import Arena, Scores, start_scoring
 from raywm.schedules import rate_at
 from raywm.search.cem import CEM
 from raywm.search.population import Dense
@@ -37,38 +41,57 @@ class CEMRL(OffPolicy):
         super().__init__(settings, host)
         self.network = settings.policy.network(self.layout.observations, self.layout.actions)
         self.replay = Replay(settings.replay_size, self.layout.width)
-        self.td3 = TD3Updates(self.settings, self.layout, self.host.device, self.precision)
+        self.td3 = self._make_td3()
         self.search = CEM(settings.search, self.td3.first_actor(), settings.seed)
         self.generation = 0
         self.steps = 0
         self.latest_steps = 0  # Of the previous generation, which sets the number of updates in this one.
+        self.trained: np.ndarray | None = None  # With a lag, the members that trained while it played.
+
+    def _make_td3(self) -> TD3Updates:
+        return TD3Updates(self.settings, self.layout, self.host.device, self.precision)
 
     def step(self) -> Iteration:
         settings = self.settings
         began = time.perf_counter()
+        done = Iteration(warnings=list(self.warnings))
         at_random = self.steps < settings.random_steps
+        learning = self.steps >= settings.learning_starts and len(self.replay) > 0 and not at_random
         members = self.search.ask().members(0, settings.search.population)
+        trainees = members[: settings.n_grad if learning else 0].copy()
 
-        metrics: Metrics = {}
-        has_data = self.steps >= settings.learning_starts and len(self.replay) > 0
-        learning = has_data and not at_random
-        if learning:
-            metrics |= self.train(members)
-        trained = time.perf_counter()
+        if not settings.lag:
+            self.trained = self._train_and_log(trainees, done)
+        trained_count = 0
+        if self.trained is not None:
+            trained_count = min(len(self.trained), len(members))  # PBT may have changed the population.
+            members[:trained_count] = self.trained[:trained_count]
+        playing = self._start_playing(members, at_random)
+        try:
+            self.trained = self._train_and_log(trainees, done) if settings.lag else None
+            played = playing.result()
+        finally:
+            playing.cancel()
 
-        played = self._play(members, at_random)
-        returns = played.returns[:, 0]
-        metrics |= self._store(played)
-        warnings = list(self.warnings)
-        if learning:
-            metrics |= _trained_members_metrics(returns, settings.n_grad, settings.search.elites)
+        done.env_steps = played.steps
+        done.returns = returns = played.returns[:, 0]
+        done.metrics |= self._store(played)
+        if trained_count:
+            done.metrics |= _trained_members_metrics(returns, trained_count, settings.search.elites)
         if not at_random:
             if not self.search.tell(Dense(members), returns):
-                warnings.append(FLAT)
-            metrics["sigma"] = self.search.sigma
+                done.warnings.append(FLAT)
+            done.metrics["sigma"] = self.search.sigma
         self.generation += 1
-        seconds = {"seconds_learning": trained - began, "seconds_rollouts": time.perf_counter() - trained}
-        return Iteration(played.steps, returns=returns, metrics={**metrics, **seconds}, warnings=warnings)
+        done.metrics["seconds_rollouts"] = time.perf_counter() - began - (done.metrics["seconds_learning"] or 0)
+        return done
+
+    def _train_and_log(self, trainees: np.ndarray, done: Iteration) -> np.ndarray | None:
+        began = time.perf_counter()
+        if len(trainees):
+            done.metrics |= self.train(trainees)
+        done.metrics["seconds_learning"] = time.perf_counter() - began
+        return trainees if len(trainees) else None
 
     def train(self, members: np.ndarray) -> Metrics:
         """Gradient steps on the first members, in place."""
@@ -85,6 +108,12 @@ class CEMRL(OffPolicy):
         """The S from which each update style counts its updates."""
         return max(1, self.latest_steps // self.settings.update_every)
 
+    def _in_pieces(self, updates: int, member: int) -> Iterator[int]:
+        """A member's updates, with a look at the time after each draw from the replay."""
+        for done in range(0, updates, DRAWN):
+            self.report_progress(member * updates + done, self.settings.n_grad * updates)
+            yield min(DRAWN, updates - done)
+
     def _train_interleaved(self, members: np.ndarray) -> list[Tensor]:
         settings = self.settings
         updates = self._steps_to_learn
@@ -96,7 +125,8 @@ class CEMRL(OffPolicy):
             seed = self.batch_seed(index, CRITIC_PHASE)
             with seeded(seed, self.host.device):
                 rng = np.random.default_rng(seed)
-                losses.append(self.td3.interleave(trainee, self.replay, updates, POLICY_DELAY, rng))
+                for count in self._in_pieces(updates, index):
+                    losses.append(self.td3.interleave(trainee, self.replay, count, POLICY_DELAY, rng))
             members[index] = trainee.actor.numpy()
         return losses
 
@@ -122,7 +152,8 @@ class CEMRL(OffPolicy):
                 seed = self.batch_seed(index, CRITIC_PHASE)
                 with seeded(seed, self.host.device):
                     rng = np.random.default_rng(seed)
-                    losses.append(self.td3.critic_phase(member, self.replay, critic_updates, rng))
+                    for count in self._in_pieces(critic_updates, index):
+                        losses.append(self.td3.critic_phase(member, self.replay, count, rng))
                 yield snapshot(self.td3.critic)
 
         if self.host.device == "cpu":
@@ -134,7 +165,7 @@ class CEMRL(OffPolicy):
             members[:] = phase.train(members, critics, actor_seeds).cpu().numpy()
         return losses
 
-    def _play(self, members: np.ndarray, at_random: bool) -> Scores:
+    def _start_playing(self, members: np.ndarray, at_random: bool) -> Future[Scores]:
         """One episode for each member."""
         settings = self.settings
         exploration: Exploration | None
@@ -146,7 +177,7 @@ class CEMRL(OffPolicy):
             sharing = len(members) if settings.same_episodes else 2
         arena = Arena(self.described.world, self.network, record=True, exploration=exploration)
         starts = seeds.episodes(settings.seed, seeds.Purpose.TRAIN, len(members), self.generation)
-        return score(self.pool, arena, Dense(members), starts[np.arange(len(members)) // sharing, None])
+        return start_scoring(self.pool, arena, Dense(members), starts[np.arange(len(members)) // sharing, None])
 
     def _store(self, played: Scores) -> Metrics:
         rows = np.concatenate([self.layout.cut(episode) for episode in played.episodes])
@@ -165,6 +196,23 @@ class CEMRL(OffPolicy):
             "dropped_steps": played.steps - len(rows),
         }
 
+    def time_learning(self) -> float:
+        settings = self.settings
+        if not settings.n_grad:
+            return 0.0
+        rng = np.random.default_rng(0)
+        self.replay.add(rng.random((100, self.layout.width), np.float32))
+        updates = 4 * settings.n_grad
+        self.latest_steps = updates * settings.update_every
+        members = self.search.ask().members(0, settings.n_grad)
+        seconds = seconds_each(lambda: self.train(members))
+        if settings.update_style == "original" and settings.workers:
+            critic = seconds_each(lambda: self.td3.critic_phase(members[0], self.replay, updates, rng))
+            workers = machine.cores() if settings.workers == "auto" else settings.workers
+            waves = math.ceil(settings.n_grad / workers)
+            seconds = critic + waves * (seconds - critic) / settings.n_grad
+        return seconds / self.latest_steps
+
     def batch_seed(self, member: int, phase: int) -> int:
         return seeds.derive(self.settings.seed, seeds.Purpose.BATCH, self.generation, member, phase)
 
@@ -177,15 +225,17 @@ class CEMRL(OffPolicy):
             "precision": self.precision,
             "search": self.search.state(),
             "critics": snapshot(self.td3.critic),
+            "trained": self.trained,
             "replay": self.replay.state(),
         }
 
     def load(self, state: Tree) -> None:
         self.generation, self.steps, self.latest_steps = state["counts"]
         self.keep_precision(state["precision"])
-        self.td3 = TD3Updates(self.settings, self.layout, self.host.device, self.precision)
+        self.td3 = self._make_td3()
         self.search.load(state["search"])
         restore(self.td3.critic, state["critics"])
+        self.trained = state["trained"]
         self.replay.load(state["replay"])
 
 

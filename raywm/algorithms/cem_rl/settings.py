@@ -49,6 +49,8 @@ class CEMRLExperiment(DeterministicExperiment):
     """For each member, after S steps: S/n_grad critic then S actor updates; S TD3 updates; or 2S/n_grad of those."""
     update_every: Updates = 1
     """S is the previous generation's real steps over this. More than 1 saves time where the environment is cheap."""
+    lag: int = Field(1, ge=0, le=1)
+    """1 trains members while a generation plays, and they play in the next. 0 trains first, as the paper does."""
     learning_starts: Count = 10_000
     """Real steps before the first gradient step."""
     random_steps: Count = 0
@@ -65,7 +67,7 @@ class CEMRLExperiment(DeterministicExperiment):
     """The critic's learning rate."""
 
     eval_every: ClassVar[int] = 1
-    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "replay_size", "precision")
+    structural: ClassVar[tuple[str, ...]] = ("env", "tasks", "policy", "critic", "replay_size", "precision")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -78,10 +80,19 @@ class CEMRLExperiment(DeterministicExperiment):
         layout = self.layout(described)
         members = self.search.population
         parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
-        memory = self.learner_memory(layout, layout.actions)
+        memory = self.learner_memory(layout)
         memory["batch_size"] += 12 * DRAWN * self.batch_size * layout.width
         # The actor phases get a copy of the replay's observations.
         memory["replay_size"] = 4 * self.replay_size * (layout.width + layout.observations)
         memory["search.population"] = 12 * parameters * members
-        jobs = max(2, self.n_grad)
-        return Sizing(parameters, jobs, episodes=members, memory=total_memory(memory))
+        jobs = members
+        if self.lag and self.update_style == "original":
+            jobs += self.n_grad  # Their actors train on workers of their own.
+        return Sizing(
+            parameters,
+            jobs,
+            episodes=members,
+            memory=total_memory(memory),
+            overlaps=self.lag > 0,
+            limit="a larger `search.population`",
+        )

@@ -12,8 +12,7 @@ from raywm.algorithms.mppve.imagination import Fit, Imagination
 from raywm.algorithms.mppve.learner import PlanLearner
 from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.mppve.termination import check_rule
-from raywm.algorithms.off_policy.algorithm import Metrics, require_finite
-from raywm.algorithms.off_policy.collector import WindowCollector
+from raywm.algorithms.off_policy.collector import Collector
 from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.errors import RunError
 from raywm.models.dynamics import Dynamics
@@ -27,6 +26,8 @@ from raywm.search.population import Dense
 from raywm.stored import Tree
 
 HOLDOUT_STRIDE = 5
+TIMED_BATCHES = 10
+TIMED_STARTS = 2000
 POOR_HEAD = (
     "The learned termination head is wrong about most held-out endings. If the rule is known, set env.terminated."
 )
@@ -43,10 +44,9 @@ def held_out(positions: np.ndarray, most: int) -> np.ndarray:
 class MPPVE(Stepwise):
     settings: MPPVEExperiment
     learner: PlanLearner
-    real: WindowCollector
 
     def __init__(self, settings: MPPVEExperiment, host: Host) -> None:
-        super().__init__(settings, host, settings.refit_every)
+        super().__init__(settings, host)
         layout = self.layout
         self.stochastic_network = settings.policy.network(layout.observations, 2 * layout.actions, squashed=False)
         self.ensemble = self._make_ensemble()
@@ -65,11 +65,13 @@ class MPPVE(Stepwise):
         entropy = settings.plan_entropy(self.described)
         return PlanLearner(settings, self.layout, entropy, rule, self.host.device, self.precision)
 
-    def make_collector(self) -> WindowCollector:
+    def make_collector(self) -> Collector:
         settings = self.settings
         # A resume imagines the kept fits' rollouts again, from windows that may have left the replay since.
-        spare = settings.kept_fits * settings.refit_every + self.layout.steps
-        return WindowCollector(self.described.world, settings, self.layout, spare)
+        envs = self.pacing.envs
+        spare = settings.kept_fits * self.pacing.steps + envs * self.layout.steps
+        single = replace(self.layout, steps=1)
+        return Collector(single, envs, settings.replay_size, settings.survival_bonus, self.layout, spare)
 
     def _make_ensemble(self) -> Ensemble:
         dynamics = self.settings.dynamics
@@ -81,20 +83,25 @@ class MPPVE(Stepwise):
         lr = rate_at(dynamics.lr, self.clock)
         return Ensemble(widths, dynamics.networks, lr, dynamics.weight_decay, rng, self.host.device, self.precision)
 
-    def warm_up(self) -> None:
-        super().warm_up()
+    def warm_up(self, done: Iteration, first: int) -> None:
+        super().warm_up(done, first)
         if self.learner.rule and len(self.real.transitions):
             transitions = self.real.single.split(self.real.transitions.filled)
             check_rule(self.learner.rule, transitions.next_observations, transitions.terminated > 0)
 
-    def prepare(self, done: Iteration) -> None:
+    def prepare(self, done: Iteration, is_new: bool) -> None:
         self.real.require_windows("plan_length")
         if len(self.real.transitions) < HOLDOUT_STRIDE:
             raise RunError(
                 f"The warm-up gave fewer than {HOLDOUT_STRIDE} finite steps to learn from. Check the environment's "
                 "rewards and observations, or raise random_steps."
             )
-        self.refit(done)
+        if is_new:
+            self.refit(done)
+        else:
+            self.imagined.restore(self.pool, self.real.windows)
+        self.learner.model = Dynamics(self.imagined.fits[-1].model, self.host.device, self.precision)
+        super().prepare(done, is_new)
 
     def examples(self) -> Examples:
         positions = np.arange(*self.real.transitions.span)
@@ -112,8 +119,7 @@ class MPPVE(Stepwise):
         settings = self.settings
         dynamics = settings.dynamics
         began = time.perf_counter()
-        learning_steps = self.real.steps - settings.random_steps
-        number = learning_steps // settings.refit_every
+        number = self.imagined.fits[-1].number + 1 if self.imagined.fits else 0
         batches = dynamics.batches if number else dynamics.first_batches
         rng = seeds.rng(settings.seed, seeds.Purpose.FIT, number)
         set_lr(self.ensemble.adam, rate_at(dynamics.lr, self.clock))
@@ -122,7 +128,6 @@ class MPPVE(Stepwise):
         )
         if number == 0 and metrics.get("termination_error", 0) > 0.5:
             done.warnings.append(POOR_HEAD)
-        self.learner.model = Dynamics(model, self.host.device, self.precision)
         fitted = time.perf_counter()
 
         fit = Fit(
@@ -143,10 +148,20 @@ class MPPVE(Stepwise):
             "seconds_rollouts": time.perf_counter() - fitted,
         }
 
-    def act_and_learn(self, steps: int) -> Metrics:
-        return super().act_and_learn(steps) | require_finite({"alpha": float(self.learner.alpha)})
+    def time_learning(self) -> float:
+        """The fit and the rollouts are timed on a small part of their work."""
+        settings = self.settings
+        dynamics = settings.dynamics.model_copy(update={"first_batches": TIMED_BATCHES, "batches": TIMED_BATCHES})
+        rollouts = settings.rollouts.model_copy(update={"starts": min(settings.rollouts.starts, TIMED_STARTS)})
+        small = MPPVE(settings.model_copy(update={"dynamics": dynamics, "rollouts": rollouts}), self.host)
+        updates = Stepwise.time_learning(small)
+        done = Iteration()
+        small.refit(done)
+        fit = (done.metrics["seconds_fit"] or 0) * settings.dynamics.batches / TIMED_BATCHES
+        imagining = (done.metrics["seconds_rollouts"] or 0) * settings.rollouts.starts / rollouts.starts
+        return updates + (fit + imagining) / self.pacing.steps
 
-    def update(self, rng: np.random.Generator) -> Measures:
+    def update(self, number: int, rng: np.random.Generator) -> Measures:
         learner = self.learner
         batches, states = self.sample(rng)
         updates, rows, _ = batches.shape
@@ -175,7 +190,7 @@ class MPPVE(Stepwise):
 
     def evaluate(self) -> Evaluation:
         settings = self.settings
-        result = super().evaluate()
+        result = self.start_evaluation().result()
         if not settings.bias_episodes or self.real.steps <= settings.random_steps:
             return result
         world = self.described.world.plain()
@@ -198,8 +213,4 @@ class MPPVE(Stepwise):
         super().load(state)
         self.ensemble = self._make_ensemble()
         self.ensemble.load(state["ensemble"])
-        fits = [Fit(**saved) for saved in state["fits"]]
-        # The next iteration's fit replaces the learner's model and, if all are full, the oldest slot.
-        if len(fits) == self.settings.kept_fits:
-            fits = fits[1:]
-        self.imagined.load(self.pool, self.real.windows, fits)
+        self.imagined.load([Fit(**saved) for saved in state["fits"]])

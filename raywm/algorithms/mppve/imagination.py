@@ -86,7 +86,7 @@ class ImagineJob:
 
 
 class Imagination:
-    """One slot of a single array for each kept fit. A checkpoint holds how each slot was made, not its rows."""
+    """One slot of a single array for each kept fit. A checkpoint holds the fits, and not their rows."""
 
     def __init__(
         self, layout: Windows, network: Network, termination: Termination, slots: int, starts: int, longest: int
@@ -99,6 +99,7 @@ class Imagination:
         self._rows = np.empty((slots * self._slot_size, layout.width), np.float32)
         self._counts = np.zeros(slots, np.int64)
         self.fits: list[Fit] = []  # The oldest comes first.
+        self._imagined: set[int] = set()  # The numbers of the fits whose slots are filled.
 
     def __len__(self) -> int:
         return int(self._counts.sum())
@@ -106,6 +107,17 @@ class Imagination:
     def add(self, pool: Pool, real: Replay, fit: Fit) -> tuple[int, int]:
         """Replace the oldest slot. Gives the numbers of windows kept and thrown away."""
         self.fits = [*self.fits, fit][-len(self._counts) :]
+        counts = self.imagine(pool, real, fit)
+        self.restore(pool, real)
+        return counts
+
+    def restore(self, pool: Pool, real: Replay) -> None:
+        """Fill the slots that a `load` left empty."""
+        for fit in self.fits:
+            if fit.number not in self._imagined:
+                self.imagine(pool, real, fit)
+
+    def imagine(self, pool: Pool, real: Replay, fit: Fit) -> tuple[int, int]:
         slot = fit.number % len(self._counts)
         kept = 0
         dropped = 0
@@ -115,6 +127,7 @@ class Imagination:
             kept += len(rows)
             dropped += lost
         self._counts[slot] = kept
+        self._imagined.add(fit.number)
         return kept, dropped
 
     def _jobs(self, pool: Pool, real: Replay, fit: Fit) -> Iterator[ImagineJob]:
@@ -134,8 +147,7 @@ class Imagination:
         within_slot = picks - (ends - self._counts)[slots]
         return self._rows.take(slots * self._slot_size + within_slot, 0)
 
-    def load(self, pool: Pool, real: Replay, fits: list[Fit]) -> None:
-        self.fits = []
+    def load(self, fits: list[Fit]) -> None:
+        self.fits = fits
         self._counts[:] = 0
-        for fit in fits:
-            self.add(pool, real, fit)
+        self._imagined = set()

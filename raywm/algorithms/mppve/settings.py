@@ -1,13 +1,14 @@
 """Settings of `algorithm: mppve`."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.mppve.termination import Termination
-from raywm.algorithms.off_policy.settings import BatchSize, Updates, total_memory
+from raywm.algorithms.off_policy.settings import BatchSize, Updates
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.data.windows import Windows
 from raywm.errors import InputError
@@ -84,7 +85,7 @@ class MPPVEExperiment(SoftExperiment):
     rollouts: RolloutSettings = RolloutSettings()
     """Imagined rollouts."""
     refit_every: PositiveInt = 250
-    """Real steps between fits of the model, and so in an iteration."""
+    """Real steps between fits of the model, and so in an iteration; rounded up to whole segments of all `envs`."""
     critic_updates: Updates = 20
     """Critic updates in a round. The actor has one."""
     batch_size: BatchSize = 256
@@ -98,10 +99,9 @@ class MPPVEExperiment(SoftExperiment):
     bias_episodes: int = Field(2, ge=0, le=100_000)
     """Stochastic episodes that each validation plays to measure the value bias."""
 
-    eval_every: ClassVar[int] = 4
     structural: ClassVar[tuple[str, ...]] = (
-        *("env", "policy", "critic", "replay_size", "precision", "plan_length", "random_steps"),
-        *("normalise", "survival_bonus", "train_steps", "refit_every"),
+        *SoftExperiment.structural,
+        *("plan_length", "normalise", "refit_every"),
         *("rollouts.starts", "rollouts.keep", "rollouts.length"),
         *("dynamics.hidden", "dynamics.networks", "dynamics.holdout", "dynamics.termination"),
     )
@@ -126,6 +126,10 @@ class MPPVEExperiment(SoftExperiment):
         return True
 
     @property
+    def least_iteration_steps(self) -> int:
+        return self.refit_every
+
+    @property
     def kept_fits(self) -> int:
         return self.rollouts.keep // self.refit_every
 
@@ -144,20 +148,16 @@ class MPPVEExperiment(SoftExperiment):
         return Termination(described.world, self.dynamics.termination == "learned")
 
     def size(self, described: EnvDescription) -> Sizing:
-        self.check_spaces(described)
+        sizing = super().size(described)
         limit = described.world.max_steps
         if limit and limit < self.plan_length:
             raise InputError(f"is longer than an episode, which has at most {limit} steps. Lower it.", "plan_length")
         self.termination(described).rule()  # This refuses a rule that cannot be found.
-        layout = self.layout(described)
-        parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
-        jobs = max(2, math.ceil(self.rollouts.starts / BLOCK))
-        return Sizing(parameters, jobs, episodes=1, memory=total_memory(self._memory(layout)), steps=self.refit_every)
+        return replace(sizing, jobs=max(sizing.jobs, math.ceil(self.rollouts.starts / BLOCK)))
 
-    def _memory(self, layout: Windows) -> dict[str, int]:
-        """Bytes, by the setting that sizes them."""
+    def memory(self, layout: Windows) -> dict[str, int]:
         transition = Windows(layout.observations, layout.actions).width
-        memory = self.learner_memory(layout, 2 * layout.actions)
+        memory = self.learner_memory(layout)
         memory["replay_size"] = 4 * self.replay_size * (layout.traced_width + transition)
         memory["critic_updates"] = 16 * self.critic_updates * self.batch_size * layout.traced_width
         actor_widths = self.plan_length * sum(self.policy.hidden) + 2 * sum(self.critic.hidden)

@@ -1,7 +1,10 @@
 """The base of the off-policy algorithms, and what their RLlib wrapper reads."""
 
+import contextlib
 import math
+import time
 from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from raywm.errors import RunError
 from raywm.models.precision import usable_precision
 from raywm.models.torch_state import keep_freed_memory
 from raywm.policies.policy import Policy
+from raywm.rollouts.pool import REPORT_SECONDS, Future
 
 Metrics = dict[str, float]
 
@@ -34,6 +38,11 @@ class OffPolicy(Algorithm):
             self.warnings.append("This device has no bf16, so the networks train in fp32.")
         self.finished: list[Episode] = []  # The training episodes that ended in the latest iteration.
         self.validation_length = math.nan  # The mean length of an episode in the latest validation.
+        self._reported_at = time.monotonic()
+
+    @abstractmethod
+    def time_learning(self) -> float:
+        """Seconds of the learner's work for each real step. It trains on made-up steps, so it spoils the algorithm."""
 
     @abstractmethod
     def actor_parameters(self) -> np.ndarray:
@@ -49,11 +58,29 @@ class OffPolicy(Algorithm):
         means = parameters[last_start:].reshape(last_rows, -1)[:, : self.layout.actions]
         return self.make_policy(network, np.concatenate([parameters[:last_start], means.reshape(-1)]))
 
-    def evaluate(self) -> Evaluation:
-        result = super().evaluate()
-        assert result is not None
-        self.validation_length = result.steps / len(result.returns)
-        return result
+    def start_evaluation(self) -> Future[Evaluation]:
+        def note_length(result: Evaluation) -> Evaluation:
+            self.validation_length = result.steps / len(result.returns)
+            return result
+
+        validation = super().start_evaluation()
+        assert validation is not None
+        return validation.then(note_length)
+
+    def report_progress(self, done: int, total: int) -> None:
+        """As a wait for jobs does, now and then show how far the iteration is. It raises TimeUp if that is so."""
+        if self.pool.on_wait and time.monotonic() - self._reported_at >= REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            self.pool.on_wait(done, total)
+
+    @contextlib.contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        """Within this, a wait for jobs does not heed the time limit."""
+        on_wait, self.pool.on_wait = self.pool.on_wait, None
+        try:
+            yield
+        finally:
+            self.pool.on_wait = on_wait
 
     def keep_precision(self, saved: str) -> None:
         """Go on in a checkpoint's precision if this device can."""

@@ -1,13 +1,17 @@
 """The settings and checks that the off-policy algorithms share. Importing this loads no torch."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
 from pydantic import Field, PositiveInt, field_validator
 
 from raywm import seeds, spaces
+from raywm.algorithms.base import Host
+from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
 from raywm.data.windows import Windows
@@ -15,9 +19,14 @@ from raywm.errors import InputError, nearest
 from raywm.models.layout import count_parameters
 from raywm.models.precision import Precision
 from raywm.policies.network import Network, NetworkSettings
+from raywm.rollouts.pool import LocalPool, one_thread
+from raywm.rollouts.streams import natural_envs
+from raywm.rollouts.streams.streams import MUJOCO_BLOCK
 from raywm.schedules import Clock, Length, Rate, rate_at
 from raywm.settings import Decay, Fraction, Settings, Widths
-from raywm.worlds.real.description import EnvDescription
+from raywm.worlds.real.description import EnvDescription, RealWorld, describe
+from raywm.worlds.real.simulators import BatchedMujoco, Vector
+from raywm.worlds.settings import TaskSettings
 
 if TYPE_CHECKING:
     from raywm.algorithms.off_policy.critics import CriticFactory
@@ -25,6 +34,8 @@ if TYPE_CHECKING:
 Count = Annotated[int, Field(ge=0, le=10**12)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Updates = Annotated[int, Field(ge=1, le=1000)]
+SLOW_STEP = 0.005  # Seconds. From here on, a real step costs as much as an update.
+EPISODES_BETWEEN_VALIDATIONS = 8  # For each of several live episodes, on a slow simulator.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
     "categorical": "raywm.models.categorical_critic:CategoricalCritic",
@@ -68,6 +79,8 @@ class OffPolicyExperiment(RegisteredExperiment):
     """The actor."""
     critic: CriticSettings = CriticSettings()
     """The critic."""
+    tasks: TaskSettings | None = None
+    """Train over a family of tasks: ranges for MuJoCo, or `{}` for the environment's own `sample_task`."""
     gamma: Fraction = 0.99
     """The discount."""
     tau: Decay = 0.005
@@ -84,6 +97,14 @@ class OffPolicyExperiment(RegisteredExperiment):
     """The critic's learning rate."""
 
     learns_with_torch: ClassVar[bool] = True
+
+    def describe(self) -> EnvDescription:
+        return describe(self.env, self.tasks)
+
+    def time_learning(self) -> float:
+        with one_thread():
+            algorithm: Any = self.build(Host(LocalPool(), None))  # type: ignore[arg-type]
+            return algorithm.time_learning()
 
     def layout(self, described: EnvDescription) -> Windows:
         """Of the rows that the critic learns from."""
@@ -134,19 +155,35 @@ class OffPolicyExperiment(RegisteredExperiment):
         seed = seeds.derive(self.seed, seeds.Purpose.INIT, 2)
         return CriticFactory(CRITICS.get(critic.kind, critic.kind), spec, critic.kwargs, seed)
 
-    def learner_memory(self, layout: Windows, actor_outputs: int) -> dict[str, int]:
+    def learner_memory(self, layout: Windows) -> dict[str, int]:
         """Bytes of the networks, their optimisers and one update's activations, by the setting that sizes them."""
         widths = layout.width + sum(self.policy.hidden) + 4 * sum(self.critic.hidden)
         return {
-            "policy.hidden": 48 * count_parameters(layout.observations, *self.policy.hidden, actor_outputs),
+            "policy.hidden": 48 * count_parameters(layout.observations, *self.policy.hidden, 2 * layout.actions),
             "critic.hidden": 56 * count_parameters(layout.inputs, *self.critic.hidden, 1),
             "batch_size": 16 * self.batch_size * widths,
         }
 
 
+class Pacing(NamedTuple):
+    """An iteration is `segments` turns, in which each of `envs` live episodes takes `segment_steps`."""
+
+    envs: int
+    segment_steps: int
+    segments: int
+
+    @property
+    def steps(self) -> int:
+        return self.envs * self.segment_steps * self.segments
+
+
 class StepwiseExperiment(OffPolicyExperiment):
     """For an algorithm that learns after each real step."""
 
+    envs: Annotated[int, Field(ge=1, le=65_536)] | Literal["auto"] = "auto"
+    """Live episodes. Several run on the workers while the learner trains. `auto` is 1, or a VectorEnv's own number."""
+    segment_steps: int = Field(4, ge=1, le=10_000)
+    """With several `envs`, the most steps that each takes on one copy of the actor. The updates lag by that much."""
     random_steps: Count = 5000
     """Steps of the warm-up, which acts at random."""
     critic_updates: Updates = 1
@@ -158,35 +195,70 @@ class StepwiseExperiment(OffPolicyExperiment):
     survival_bonus: float = 0.0
     """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
 
+    eval_every: ClassVar[int] = 4
+    structural: ClassVar[tuple[str, ...]] = (
+        *("env", "tasks", "envs", "segment_steps", "policy", "critic", "replay_size", "precision"),
+        *("random_steps", "survival_bonus", "train_steps"),
+    )
+
+    @property
+    @abstractmethod
+    def least_iteration_steps(self) -> int: ...
+
+    @abstractmethod
+    def memory(self, layout: Windows) -> dict[str, int]:
+        """Bytes, by the setting that sizes them."""
+
+    def pacing(self, described: EnvDescription) -> Pacing:
+        envs = natural_envs(described.world) if self.envs == "auto" else self.envs
+        steps_each = math.ceil(self.least_iteration_steps / envs)
+        segments = steps_each if envs == 1 else math.ceil(steps_each / self.segment_steps)
+        return Pacing(envs, math.ceil(steps_each / segments), segments)
+
+    def size(self, described: EnvDescription) -> Sizing:
+        self.check_spaces(described)
+        layout = self.layout(described)
+        pacing = self.pacing(described)
+        blocks = _count_blocks(described.world, pacing.envs)
+        return Sizing(
+            parameters=count_parameters(layout.observations, *self.policy.hidden, layout.actions),
+            jobs=max(2, blocks),  # Validation can always use two.
+            episodes=pacing.envs,
+            memory=total_memory(self.memory(layout)),
+            steps=pacing.steps,
+            overlaps=pacing.envs > 1,
+            limit="a larger `envs`",
+        )
+
+    def fitted_to(self, step_seconds: float | None) -> Self:
+        """A validation holds up the live episodes for one whole episode, so on a slow simulator it must be rare."""
+        pacing = self.pacing(self.described)
+        length = self.described.world.max_steps
+        if self.eval.every or pacing.envs == 1 or not length or (step_seconds or 0) < SLOW_STEP:
+            return self
+        every = math.ceil(EPISODES_BETWEEN_VALIDATIONS * length * pacing.envs / pacing.steps)
+        return self.model_copy(update={"eval": self.eval.model_copy(update={"every": max(every, self.eval_every)})})
+
 
 class BaselineExperiment(StepwiseExperiment):
     """What SAC and TD3 add to that."""
 
     iteration_steps: PositiveInt = 500
-    """Real steps in an iteration, which is one row of metrics."""
+    """Real steps in an iteration, which is one row of metrics. It is rounded up to whole segments of all `envs`."""
 
-    eval_every: ClassVar[int] = 4
-    structural: ClassVar[tuple[str, ...]] = (
-        "env",
-        "policy",
-        "critic",
-        "replay_size",
-        "precision",
-        "random_steps",
-        "survival_bonus",
-        "train_steps",
-    )
+    @property
+    def least_iteration_steps(self) -> int:
+        return self.iteration_steps
 
     def replay_width(self, layout: Windows) -> int:
         """The numbers that are kept for each real step."""
         return layout.width
 
-    def memory(self, layout: Windows, actor_outputs: int) -> int:
-        buffers = {
+    def memory(self, layout: Windows) -> dict[str, int]:
+        return self.learner_memory(layout) | {
             "replay_size": 4 * self.replay_size * self.replay_width(layout),
             "critic_updates": 16 * self.critic_updates * self.batch_size * layout.width,
         }
-        return total_memory(buffers | self.learner_memory(layout, actor_outputs))
 
 
 def total_memory(parts: dict[str, int]) -> int:
@@ -194,6 +266,12 @@ def total_memory(parts: dict[str, int]) -> int:
     total = sum(parts.values())
     require_memory(total, "the buffers and the networks", max(parts, key=lambda key: parts[key]))
     return total
+
+
+def _count_blocks(world: RealWorld, envs: int) -> int:
+    if isinstance(world.simulator, Vector):
+        return math.ceil(envs / world.width)
+    return math.ceil(envs / MUJOCO_BLOCK) if isinstance(world.simulator, BatchedMujoco) else envs
 
 
 def _leaves(space: gym.Space) -> Iterator[gym.Space]:

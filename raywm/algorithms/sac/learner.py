@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raywm import seeds
 from raywm.algorithms.off_policy.critics import follow_schedule, restore, snapshot
+from raywm.algorithms.off_policy.explorer import Explorer
 from raywm.algorithms.sac.losses import actor_loss, alpha_loss, soft_rewards
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.data.windows import Parts, Windows
@@ -19,6 +20,7 @@ from raywm.models.mlp import MLP
 from raywm.models.optimiser import adam, minimise, set_lr
 from raywm.models.standardiser import Standardiser
 from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.rollouts import exploration
 from raywm.schedules import Clock, rate_at
 from raywm.stored import Tree
 
@@ -57,20 +59,30 @@ class SoftLearner:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else torch.float32, device=self.device)
 
-    def begin_iteration(self, observations: np.ndarray, clock: Clock) -> None:
+    def follow_schedules(self, clock: Clock) -> None:
         set_lr(self._actor_adam, rate_at(self.settings.actor_lr, clock))
         set_lr(self._alpha_adam, rate_at(self.settings.alpha_lr, clock))
         follow_schedule(self.critic, self.settings.critic_lr, clock)
+
+    def observe(self, observations: np.ndarray) -> None:
         if self.settings.normalise:
             self.standardise.fit(observations)
 
     def actor_parameters(self) -> np.ndarray:
         return self.standardise.folded_into(self.actor.numpy(), self.actor.widths[1])
 
-    def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        noise = self.tensor(rng.standard_normal((1, self.layout.actions)))
-        actions, _ = self.sample(self.tensor(observation[None]), noise)
-        return actions[0].cpu().numpy()
+    @torch.no_grad()
+    def act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        outputs = self.actor(self.standardise(self.tensor(observations))).cpu().numpy()
+        noise = rng.standard_normal((len(observations), self.layout.actions)).astype(np.float32)
+        return exploration.tanh_gaussian(outputs, noise)
+
+    def explorer(self) -> Explorer:
+        network = self.settings.policy.network(self.layout.observations, 2 * self.layout.actions, squashed=False)
+        return Explorer(network, self.actor_parameters())
+
+    def metrics(self) -> dict[str, float]:
+        return {"alpha": float(self.alpha)}
 
     @torch.no_grad()
     def sample(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,11 +6,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.off_policy.settings import BaselineExperiment, StepwiseExperiment, Updates
 from raywm.data.windows import Windows
 from raywm.errors import InputError
-from raywm.models.layout import count_parameters
 from raywm.schedules import Rate
 from raywm.worlds.real.description import EnvDescription
 
@@ -77,10 +75,3 @@ class SACExperiment(SoftExperiment, BaselineExperiment):
 
     def replay_width(self, layout: Windows) -> int:
         return layout.width + (self.windows(layout).traced_width if self.return_steps > 1 else 0)
-
-    def size(self, described: EnvDescription) -> Sizing:
-        self.check_spaces(described)
-        layout = self.layout(described)
-        parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
-        memory = self.memory(layout, 2 * layout.actions)
-        return Sizing(parameters, jobs=2, episodes=1, memory=memory, steps=self.iteration_steps)

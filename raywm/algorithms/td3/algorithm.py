@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from raywm.algorithms.base import Host
+from raywm.algorithms.off_policy.collector import Collector
 from raywm.algorithms.off_policy.critics import follow_schedule, restore, snapshot
+from raywm.algorithms.off_policy.explorer import Explorer
 from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.algorithms.td3.learner import TD3Updates, Trainee
 from raywm.algorithms.td3.settings import TD3Experiment
@@ -22,18 +23,28 @@ class TD3Learner(TD3Updates):
         self.trainee = Trainee(self, self.first_actor(), Clock())
         self.actor = self.trainee.actor
 
-    def begin_iteration(self, observations: np.ndarray, clock: Clock) -> None:
+    def follow_schedules(self, clock: Clock) -> None:
         set_lr(self.trainee.adam, rate_at(self.settings.actor_lr, clock))
         follow_schedule(self.critic, self.settings.critic_lr, clock)
+
+    def observe(self, observations: np.ndarray) -> None:
+        """TD3 takes its observations as they are."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def explorer(self) -> Explorer:
+        network = self.settings.policy.network(self.layout.observations, self.layout.actions)
+        return Explorer(network, self.actor_parameters(), self.settings.action_noise)
 
     def actor_parameters(self) -> np.ndarray:
         return self.actor.numpy()
 
     @torch.no_grad()
-    def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        outputs = self.actor(torch.tensor(observation[None], dtype=torch.float32, device=self.device))
+    def act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        outputs = self.actor(torch.tensor(observations, dtype=torch.float32, device=self.device))
         noise = self.settings.action_noise * rng.standard_normal(self.layout.actions, np.float32)
-        return (outputs[0].tanh().cpu().numpy() + noise).clip(-1, 1)
+        return (outputs.tanh().cpu().numpy() + noise).clip(-1, 1)
 
     def state(self) -> Tree:
         return {"trainee": self.trainee.state(), "critics": snapshot(self.critic)}
@@ -47,13 +58,13 @@ class TD3(Stepwise):
     settings: TD3Experiment
     learner: TD3Learner
 
-    def __init__(self, settings: TD3Experiment, host: Host) -> None:
-        super().__init__(settings, host, settings.iteration_steps)
-
     def make_learner(self) -> TD3Learner:
         return TD3Learner(self.settings, self.layout, self.host.device, self.precision)
 
-    def update(self, rng: np.random.Generator) -> Measures:
+    def make_collector(self) -> Collector:
+        return Collector(self.layout, self.pacing.envs, self.settings.replay_size, self.settings.survival_bonus, None)
+
+    def update(self, number: int, rng: np.random.Generator) -> Measures:
         settings = self.settings
         losses = self.learner.interleave(
             self.learner.trainee, self.real.transitions, settings.critic_updates, settings.policy_delay, rng

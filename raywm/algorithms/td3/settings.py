@@ -2,10 +2,7 @@
 
 from pydantic import NonNegativeFloat
 
-from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.off_policy.settings import BaselineExperiment, OffPolicyExperiment, Updates
-from raywm.models.layout import count_parameters
-from raywm.worlds.real.description import EnvDescription
 
 DRAWN = 64  # Batches that are gathered from the replay at a time.
 
@@ -24,10 +21,3 @@ class DeterministicExperiment(OffPolicyExperiment):
 class TD3Experiment(DeterministicExperiment, BaselineExperiment):
     policy_delay: Updates = 2
     """Critic updates for each update of the actor and the targets."""
-
-    def size(self, described: EnvDescription) -> Sizing:
-        self.check_spaces(described)
-        layout = self.layout(described)
-        parameters = count_parameters(layout.observations, *self.policy.hidden, layout.actions)
-        memory = self.memory(layout, layout.actions)
-        return Sizing(parameters, jobs=2, episodes=1, memory=memory, steps=self.iteration_steps)
