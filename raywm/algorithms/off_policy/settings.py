@@ -21,7 +21,7 @@ from raywm.models.precision import Precision
 from raywm.policies.network import Network, NetworkSettings
 from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.rollouts.streams import natural_envs
-from raywm.rollouts.streams.streams import MUJOCO_BLOCK
+from raywm.rollouts.streams.streams import QUICK_BLOCK
 from raywm.schedules import Clock, Length, Rate, rate_at
 from raywm.settings import Decay, Fraction, Settings, Widths
 from raywm.worlds.real.description import EnvDescription, RealWorld, describe
@@ -271,7 +271,7 @@ def total_memory(parts: dict[str, int]) -> int:
 def _count_blocks(world: RealWorld, envs: int) -> int:
     if isinstance(world.simulator, Vector):
         return math.ceil(envs / world.width)
-    return math.ceil(envs / MUJOCO_BLOCK) if isinstance(world.simulator, BatchedMujoco) else envs
+    return math.ceil(envs / QUICK_BLOCK) if isinstance(world.simulator, BatchedMujoco) else envs
 
 
 def _leaves(space: gym.Space) -> Iterator[gym.Space]:
