@@ -5,6 +5,7 @@ import pytest
 
 import raywm
 from raywm import stored
+from raywm.algorithms.registry import parse_experiment
 from raywm.runs.metrics import MetricsLog
 from raywm.worlds.real import instances
 from tests.helpers import TESTS, toy
@@ -57,7 +58,9 @@ def written(tmp_path):
         stored.write_json(folder / "run.json", {"name": "study", "created": "today", "files": [], "versions": {}})
         for seed, points in curves.items():
             (trial := folder / "trials" / f"seed{seed}").mkdir(parents=True)
-            experiment = {"algorithm": "es", "env": {"id": "Hopper-v5"}, "policy": {}, "seed": seed} | settings
+            experiment = parse_experiment(toy(env="Hopper-v5", policy=None, seed=seed)).dump()
+            for key, value in settings.items():
+                experiment[key] = experiment[key] | value if isinstance(value, dict) else value
             stored.write_json(trial / "trial.json", {"configuration": "", "values": {}, "experiment": experiment})
             log, row = MetricsLog(trial, 0), {}
             for iteration, (steps, value) in enumerate(points, 1):
