@@ -109,7 +109,7 @@ def _join(address: str) -> None:
         f"--node-ip-address={_address_seen_from(address.split(':')[0])}",
     ]
     command = [sys.executable, "-m", "ray.scripts.scripts", *start, *resources, *_FREE_PORTS]
-    os.execve(sys.executable, command, private.ONE_THREAD | os.environ)
+    os.execve(sys.executable, command, private.ONE_THREAD | os.environ | {private.MANY_NODES: "1"})
 
 
 if __name__ == "__main__":

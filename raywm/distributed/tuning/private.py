@@ -30,6 +30,7 @@ LONGEST_PARENT = 18
 RAY_BYTES = 2**30  # What Ray's own processes and the launcher take.
 KEPT_LOG_BYTES = 2**14  # Of each process.
 DASHBOARD_SECONDS = 60
+MANY_NODES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # Despite its name, 0 binds Ray to loopback on Linux too.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _CONFIG = {
     "process_group_cleanup_enabled": True,  # The children of a killed worker go with it.
@@ -72,7 +73,7 @@ class PrivateRay:
 
         self._write_token()
         inherited = unless_set(ONE_THREAD) | {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if host == LOOPBACK else "1",  # On Linux too, despite its name.
+            MANY_NODES: "0" if host == LOOPBACK else "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_TOKEN_PATH": str(self.token_file),
             "RAYWM_TMPDIR": str(self._folder),  # For the user's code: an actor is killed, and cannot remove its copy.
