@@ -11,7 +11,7 @@ from raywm.errors import InputError
 from raywm.models.inference import LocalModels
 from raywm.policies.choice import Chooser
 from raywm.rollouts.pool import LocalPool
-from raywm.rollouts.streams import Decision, RandomActor, Streams, natural_envs
+from raywm.rollouts.streams import Decision, RandomActor, Streams, count_blocks, natural_envs
 from raywm.worlds.real import instances
 from raywm.worlds.real.description import describe
 from raywm.worlds.real.make import make_env
@@ -283,3 +283,8 @@ def test_a_users_simulator_needs_no_more_than_reset_and_step():
     unbroken = run(streams_of({"id": "Pendulum-v1", "simulator": f"{TOYS}:Drifts"}), 14)
     assert_same_steps([unbroken], [first, second])
     assert len(unbroken.finished) == 6
+
+
+@pytest.mark.parametrize(("name", "block", "jobs"), [("hopper", None, 2), ("stock", 8, 5), ("one a process", 8, 40)])
+def test_quick_simulators_share_a_job_and_others_have_one_row_each(name, block, jobs):
+    assert count_blocks(world_of(*WORLDS[name]), 40, block) == jobs

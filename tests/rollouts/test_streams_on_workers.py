@@ -19,6 +19,7 @@ def pool(shared_ray):
     pool.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env", [{"id": "Hopper-v5"}, {"id": "Pendulum-v1", "lockstep": False}], ids=["saved", "replayed"]
 )

@@ -2,7 +2,7 @@
 
 from raywm.rollouts.streams.actors import Actor, Decision, Noise, RandomActor
 from raywm.rollouts.streams.segment import Finished, Segment
-from raywm.rollouts.streams.streams import PendingSegment, Streams, natural_envs
+from raywm.rollouts.streams.streams import PendingSegment, Streams, count_blocks, natural_envs
 
 __all__ = [
     "Actor",
@@ -13,5 +13,6 @@ __all__ = [
     "RandomActor",
     "Segment",
     "Streams",
+    "count_blocks",
     "natural_envs",
 ]

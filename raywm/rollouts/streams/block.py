@@ -146,7 +146,7 @@ class Block:
         return self._spec.chooser.allowed(self._observations, infos)
 
     def _step(self, actions: np.ndarray, playing: np.ndarray, max_steps: int | None) -> Step:
-        steps = [world.step(actions[rows]) for world, rows in self._worlds]
+        steps = [world.step(actions[rows].copy()) for world, rows in self._worlds]  # A world may write to them.
         observations, rewards, terminated, truncated = map(np.concatenate, zip(*steps, strict=True))
         self.clock += 1
         self._since_reset += 1
@@ -218,7 +218,7 @@ class Block:
             return None
         earned = []
         for actions, ended in zip(recovery.actions[-steps:, rows], recovery.ended[-steps:, rows], strict=True):
-            observations, rewards, terminated, truncated = world.step(actions)
+            observations, rewards, terminated, truncated = world.step(actions.copy())
             if ((terminated | truncated) & ~ended).any():
                 return None
             self._returns[rows] += rewards

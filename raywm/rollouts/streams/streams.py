@@ -1,5 +1,6 @@
 """The learner's side of the streams. It holds all that matters, so the live blocks are only a cache."""
 
+import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -33,10 +34,15 @@ def natural_envs(world: RealWorld) -> int:
     return world.width if isinstance(world.simulator, Vector) and world.simulator.is_sized else 1
 
 
-def _block_rows(world: RealWorld, wanted: int | None, shares_process: bool) -> int:
+def count_blocks(world: RealWorld, envs: int, block: int | None = None) -> int:
+    """The jobs of a segment, and so the most workers that the streams can keep busy."""
+    return math.ceil(envs / _block_rows(world, block))
+
+
+def _block_rows(world: RealWorld, wanted: int | None) -> int:
     if isinstance(world.simulator, Vector):
         return min(wanted or world.width, world.width)
-    if not shares_process:
+    if not allows_several_worlds(world, world.simulator):
         return 1
     is_quick = isinstance(world.simulator, BatchedMujoco) or is_gymnasiums_own(world.env)
     return wanted or (QUICK_BLOCK if is_quick else 1)
@@ -106,7 +112,7 @@ class Streams:
         self._in_flight = False
 
         self._shares_process = self._guard.run(lambda: allows_several_worlds(world, world.simulator))
-        block = _block_rows(world, block, self._shares_process)
+        block = _block_rows(world, block)
         action_size = spaces.Actions(self._guard.run(lambda: world.plain_env).action_space).size
         self._specs = [
             BlockSpec(world, range(envs)[first : first + block], seed, action_size, chooser)

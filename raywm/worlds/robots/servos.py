@@ -153,7 +153,7 @@ def settled_activations(model: mujoco.MjModel, actions: ActionMap) -> dict[int, 
     """By their places in `act`, the activations that follow a control, as they are while the robot stands."""
     standing = dict(zip(actions.controls.tolist(), actions.centre.tolist(), strict=True))
     settled = {}
-    for actuator in np.flatnonzero(model.actuator_actadr >= 0):
+    for actuator in np.flatnonzero(model.actuator_actadr >= 0).tolist():
         own = controls_of(model, actuator)
         if int(model.actuator_dyntype[actuator]) in (mujoco.mjtDyn.mjDYN_PID, mujoco.mjtDyn.mjDYN_DCMOTOR):
             # Only a limit on the setpoint's slew follows it. The other states, such as an integral, start at zero.

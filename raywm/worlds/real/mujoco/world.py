@@ -57,7 +57,7 @@ class MujocoWorld:
     def _begin(self, sim: BatchSim, seeds: np.ndarray, task_seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The first observations, and the tasks as the oracle shows them."""
         family = self._family
-        tasks = [family.task(seed) if family else None for seed in task_seeds]
+        tasks: list[Any] = [family.task(seed) if family else None for seed in task_seeds]
         if family and family.ranges:
             sim.set_model_fields([family.ranges.arrays(task) for task in tasks])
         oracle = np.array([task_vector(task) for task in tasks]) if family and family.oracle else None
