@@ -20,12 +20,10 @@ from raywm.models.layout import count_parameters
 from raywm.models.precision import Precision
 from raywm.policies.network import Network, NetworkSettings
 from raywm.rollouts.pool import LocalPool, one_thread
-from raywm.rollouts.streams import natural_envs
-from raywm.rollouts.streams.streams import QUICK_BLOCK
+from raywm.rollouts.streams import count_blocks, natural_envs
 from raywm.schedules import Clock, Length, Rate, rate_at
 from raywm.settings import Decay, Fraction, Settings, Widths
-from raywm.worlds.real.description import EnvDescription, RealWorld, describe
-from raywm.worlds.real.simulators import BatchedMujoco, Vector
+from raywm.worlds.real.description import EnvDescription, describe
 from raywm.worlds.settings import TaskSettings
 
 if TYPE_CHECKING:
@@ -219,7 +217,7 @@ class StepwiseExperiment(OffPolicyExperiment):
         self.check_spaces(described)
         layout = self.layout(described)
         pacing = self.pacing(described)
-        blocks = _count_blocks(described.world, pacing.envs)
+        blocks = count_blocks(described.world, pacing.envs)
         return Sizing(
             parameters=count_parameters(layout.observations, *self.policy.hidden, layout.actions),
             jobs=max(2, blocks),  # Validation can always use two.
@@ -266,12 +264,6 @@ def total_memory(parts: dict[str, int]) -> int:
     total = sum(parts.values())
     require_memory(total, "the buffers and the networks", max(parts, key=lambda key: parts[key]))
     return total
-
-
-def _count_blocks(world: RealWorld, envs: int) -> int:
-    if isinstance(world.simulator, Vector):
-        return math.ceil(envs / world.width)
-    return math.ceil(envs / QUICK_BLOCK) if isinstance(world.simulator, BatchedMujoco) else envs
 
 
 def _leaves(space: gym.Space) -> Iterator[gym.Space]:
