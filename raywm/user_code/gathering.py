@@ -41,6 +41,7 @@ class Seen:
     working: Path | None = None
     read: set[Path] = field(default_factory=set)  # Files that it opened, listed or asked about.
     opened: set[Path] = field(default_factory=set)
+    new: set[Path] = field(default_factory=set)  # The files that were not gathered before, and the folders it listed.
     written: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)  # Those that it expects to exist.
     unlisted: set[Path] = field(default_factory=set)  # Folders that it listed, but whose files are not taken for that.
@@ -147,8 +148,7 @@ class Gathering:
     def _add_unless_secret(self, path: Path) -> None:
         if path in self.files:
             return
-        parts = Path(os.path.relpath(path, self.home)).parts
-        if path.suffix != ".py" and (any(map(_SECRET_NAME.search, parts)) or _holds_private_key(path)):
+        if path.suffix != ".py" and looks_secret(path, self.home):
             self.left_out[path] = "it looks like a credential"
         else:
             self._add(path)
@@ -244,7 +244,9 @@ def _module_files(folder: Path, parts: list[str]) -> Iterator[Path]:
         folder /= part
 
 
-def _holds_private_key(path: Path) -> bool:
+def looks_secret(path: Path, home: Path) -> bool:
+    if any(map(_SECRET_NAME.search, Path(os.path.relpath(path, home)).parts)):
+        return True
     try:
         with path.open("rb") as file:
             return b"PRIVATE KEY-----" in file.read(2**16)

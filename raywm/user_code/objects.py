@@ -30,7 +30,7 @@ from raywm.user_code.libraries import is_library
 from raywm.user_code.mentions import Mentions
 
 OBJECTS = re.compile(r"objects-[0-9a-f]{8}\.pkl")
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS)(_|$)", re.IGNORECASE)
 _PYTHON = ".".join(platform.python_version_tuple()[:2])
 
 
@@ -126,11 +126,11 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Variable:
-    name: str
+class _Template:
+    text: str  # It holds `${env:NAME}`.
 
     def __reduce__(self) -> Any:
-        return variables.read, (self.name,)
+        return variables.expand, (self.text,)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -146,11 +146,12 @@ class _Pickler(cloudpickle.Pickler):
             value: name for name, value in self._environ.items() if _SECRET_VARIABLE.search(name) and len(value) >= 8
         }
 
-    def persistent_id(self, value: Any) -> _Variable | None:
+    def persistent_id(self, value: Any) -> _Template | None:
         if type(value) is dict and len(value.keys() & self._environ.keys()) > max(3, len(self._environ) // 2):
             raise pickle.PicklingError("it holds a copy of os.environ, which the run would store")
-        if type(value) is str and value in self._secrets:
-            return _Variable(self._secrets[value])
+        secret = next((each for each in self._secrets if each in value), None) if type(value) is str else None
+        if secret:
+            return _Template(value.replace(secret, f"${{env:{self._secrets[secret]}}}"))
         # The path of a module's source is no file that it needs.
         if issubclass(type(value), str | Path) and len(str(value)) < 300 and not str(value).endswith(".py"):
             self.texts.add(str(value))

@@ -6,6 +6,7 @@ import pytest
 
 from raywm import InputError
 from raywm.runs.loading import load_plan
+from tests.helpers import toy
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----"
 NEIGHBOURS = {"credentials": "x", "private/id_rsa": KEY, "private/diary": "x", "notes.json": "{}", "robot.json": KEY}
@@ -120,11 +121,12 @@ def test_the_check_leaves_the_users_folder_as_it_was(project):
         import shutil
         for name in ("log.csv", "out/old" + "er", "out/new" + "er"):
             open(name, "w").close()
+        ctypes.CDLL(None).truncate(b"out/%s" % b"direct", ctypes.c_long(0))
         shutil.rmtree("cache", ignore_errors=True)
         os.makedirs("made/here", exist_ok=True)
         return 0
     """
-    experiment = project.experiment(body, {"log.csv": "rows", "out/older": "rows", "cache/deep/item": "x"})
+    experiment = project.experiment(body, dict.fromkeys(["log.csv", "out/older", "out/direct", "cache/a/b"], "rows"))
     before = project.contents()
     plan = load_plan(experiment)
     plan.check()
@@ -185,7 +187,7 @@ def test_an_object_that_answers_to_any_attribute_does_no_harm(project):
 def test_the_cost_and_length_of_episodes_are_measured(write):
     source = "import time, toys\nclass Slow(toys.Reach):\n def step(self, a): time.sleep(0.01); return super().step(a)"
     write(source, "slow.py")
-    plan = load_plan(write({"algorithm": "es", "env": {"id": "slow.py:Slow", "kwargs": {"length": 2}}}))
+    plan = load_plan(write(toy(env={"id": "slow.py:Slow", "kwargs": {"length": 2}})))
     plan.check()
     assert plan.findings.step_seconds >= 0.01
     assert plan.findings.episode_steps == 2

@@ -48,12 +48,12 @@ def test_a_value_is_hidden_in_a_url_too_and_only_once(monkeypatch):
 
 @pytest.mark.parametrize("held", ["environ", "environb", "method", "value"])
 def test_objects_read_the_environment_where_they_run(monkeypatch, held):
-    environ, environb, method, value = os.environ, os.environb, os.environ.get, os.environ["GRID_TOKEN"]
+    environ, environb, method, value = os.environ, os.environb, os.environ.get, "Bearer " + os.environ["GRID_TOKEN"]
     readers = {
         "environ": lambda: environ["GRID_TOKEN"],
         "environb": lambda: environb[b"GRID_TOKEN"].decode(),
         "method": lambda: method("GRID_TOKEN"),
-        "value": lambda: value,
+        "value": lambda: value.removeprefix("Bearer "),
     }
     data = objects.pack_objects({"read": readers[held]}).data
     monkeypatch.setenv("GRID_TOKEN", "another one")

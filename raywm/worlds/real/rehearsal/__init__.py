@@ -147,14 +147,11 @@ def _names(paths: Iterable[Path], sources: Sources) -> str:
     names = sorted(os.path.relpath(path, sources.home) for path in paths)
     if len(names) <= MAX_NAMED:
         return ", ".join(names)
-    counts = Counter(os.path.dirname(name) for name in names)
-    large = {folder for folder, count in counts.items() if count > MAX_NAMED // 2}
-    if len(counts) > MAX_NAMED:
-        counts = Counter(name.partition("/")[0] if "/" in name else "" for name in names)
-        large = set(counts) - {""} | (large & {""})
-        names = [name for name in names if "/" not in name]
-    few = [name for name in names if os.path.dirname(name) not in large]
-    return ", ".join([*few, *(f"{counts[folder]:,} in {folder or '.'}/" for folder in sorted(large))])
+    counts = Counter(os.path.dirname(name) or "." for name in names)
+    listed = [name for name in names if counts[os.path.dirname(name) or "."] <= MAX_NAMED // 2]
+    listed += [f"{count:,} in {folder}/" for folder, count in counts.items() if count > MAX_NAMED // 2]
+    rest = f" and more, {len(names):,} in all" if len(listed) > 2 * MAX_NAMED else ""
+    return ", ".join(listed[: 2 * MAX_NAMED]) + rest
 
 
 def _compare(

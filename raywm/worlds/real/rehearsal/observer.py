@@ -16,10 +16,11 @@ from typing import Any
 from raywm.user_code import mentions, outputs
 from raywm.user_code.gathering import Gathering, Seen
 from raywm.user_code.libraries import is_library_file
-from raywm.worlds.real.rehearsal.view import View
+from raywm.worlds.real.rehearsal.view import View, entries
 
-# The import system lists folders for its own ends, and a glob for its pattern's.
-_OWN_ENDS = re.compile(r"importlib|pkg_resources|[/ ](glob|linecache|inspect)(\.py|>)$")
+# These look around for their own ends. Each matches a function as `file:name`.
+_IMPORTING = re.compile(r"importlib|pkg_resources|/(linecache|inspect)\.py:")
+_GLOBBING = re.compile(r"/glob\.py:|/pathlib.*:r?glob$")
 
 
 class Observer:
@@ -84,9 +85,11 @@ class Observer:
             stamps = outputs.stamps(self._view.root).items() - self._stamps.items()
             written = self._written | {path for name, _ in stamps if (path := self._view.original(name))}
             folders = (read - own) | {path.parent for path in written}
+            files = set(filter(os.path.isfile, read))
             return Seen(
                 working=gathering.working,
-                read=set(filter(os.path.isfile, read)),
+                read=files,
+                new=(files - gathering.files.keys()) | self._listed,
                 opened=set(self._opened),
                 written=written,
                 folders=set(filter(os.path.isdir, folders)),
@@ -146,18 +149,17 @@ class Observer:
         self._write(target)
 
     def _ask(self, path: Any, *_: Any) -> None:
-        if (original := self._original(path)) and not _serves_a_library():
+        if (original := self._original(path)) and not _came_through(_IMPORTING) and not _came_through(_GLOBBING):
             self._glimpsed.add(original)
 
     def _list(self, path: Any) -> None:
         original = self._original("." if path is None else path)
-        if original and original not in self._listed and os.path.isdir(original):
-            if _serves_a_library(ends=re.compile("importlib")):
-                return
-            self._view.enter_each(original)
-            if not _serves_a_library():
-                self._listed.add(original)
-                self._glimpsed |= {original, *(each for each in original.iterdir() if not each.name.startswith("."))}
+        if not original or original in self._listed or not os.path.isdir(original) or _came_through(_IMPORTING):
+            return
+        self._view.enter_each(original)
+        if not _came_through(_GLOBBING):
+            self._listed.add(original)
+            self._glimpsed |= {original, *(each for each in entries(original) if not each.name.startswith("."))}
 
     def _glob(self, root: Any, pattern: Any, recursive: bool) -> None:
         parts = Path(os.fsdecode(pattern)).parts
@@ -185,15 +187,14 @@ class Observer:
                     self._open(asset)
 
 
-def _serves_a_library(ends: re.Pattern[str] = _OWN_ENDS) -> bool:
-    """Whether the call at hand came through one of `ends` since it left the user's code."""
+def _came_through(functions: re.Pattern[str]) -> bool:
+    """Whether the call at hand has passed one of these since it left the user's code."""
     frame: types.FrameType | None = sys._getframe()
     while frame:
-        name = frame.f_code.co_filename
-        if name != __file__ and not name.startswith("<frozen") and not is_library_file(name):
+        file = frame.f_code.co_filename
+        if file != __file__ and not file.startswith("<frozen") and not is_library_file(file):
             return False
-        is_glob = "pathlib" in name and frame.f_code.co_name in ("glob", "rglob") and ends is _OWN_ENDS
-        if is_glob or ends.search(name):
+        if functions.search(f"{file}:{frame.f_code.co_name}"):
             return True
         frame = frame.f_back
     return False

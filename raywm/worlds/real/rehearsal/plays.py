@@ -1,6 +1,7 @@
 """One instance of an environment, played in a process of its own from the user's folder or from a copy."""
 
 import contextlib
+import itertools
 import os
 import sys
 import time
@@ -27,14 +28,14 @@ EPISODE_SECONDS = (1.0, 0.2)  # A longer episode is played only as far as it got
 RESETS = 50  # Episodes of one step show which files the resets pick.
 FEWEST_RESETS = 3
 RESET_SECONDS = 0.3
-SEARCH_SECONDS = 3  # Resets go on for this long while they still find new files.
+SEARCH_SECONDS = 2  # Resets go on for this long while they still find new files.
 
 
 @dataclass
 class Play:
     traces: list[Trace] = field(default_factory=list)
     failure: str | None = "it hung or ended its process"  # Why it did not get through.
-    refusal: InputError | None = None
+    refusal: Exception | None = None
     seen: Seen = field(default_factory=Seen)
     finds_more: bool = False  # Its last resets still opened files that none before them had.
     notes: list[str] = field(default_factory=list)
@@ -81,8 +82,8 @@ class Stage:
                 play.failure = None
                 yield play
         except InputError as error:
-            play.refusal = InputError(variables.hide(error.message), error.key)
-            play.failure = play.refusal.message
+            play.refusal = variables.hidden_in(error)
+            play.failure = str(play.refusal)
         except Exception as error:
             play.failure = guards.explain(error)
             if guards.misses_file(error):
@@ -114,21 +115,18 @@ class Stage:
 def _resetting(player: Player, play: Play, look: Callable[[], Seen]) -> Iterator[Play | None]:
     """Rounds of short episodes, each as long as all before it, until one finds no new file."""
     began = time.monotonic()
-    count, seconds = RESETS, RESET_SECONDS
     play.seen = look()
-    while True:
+    for round_number in itertools.count():
         yield play
-        for index in range(count):
-            if index >= FEWEST_RESETS and time.monotonic() - began > seconds:
+        for index in range(len(play.traces) if round_number else RESETS):
+            if not round_number and index >= FEWEST_RESETS and time.monotonic() - began > RESET_SECONDS:
                 break
             play.traces.append(player.play(SEED + 4 * len(play.traces), 1))
             yield None
-        known, play.seen = play.seen.read, look()
-        was_cut_short = seconds == SEARCH_SECONDS and time.monotonic() - began > seconds
-        play.finds_more = not play.seen.read <= known
-        if was_cut_short or not play.finds_more:
+        known, play.seen = play.seen.new, look()
+        play.finds_more = not play.seen.new <= known
+        if not play.finds_more or (round_number and time.monotonic() - began > SEARCH_SECONDS):
             return
-        count, seconds = len(play.traces), SEARCH_SECONDS
 
 
 def _move_in(root: Path, files: Gathering | Code) -> Callable[[], Seen]:

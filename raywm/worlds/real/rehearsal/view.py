@@ -1,4 +1,4 @@
-"""The user's folder as the check plays in it: every file is there, and none can be changed.
+"""The user's folder as the check plays in it: every file is there, and what the code writes does not reach it.
 
 The whole file system is mirrored below a temporary root by symbolic links. A link gives way to a real folder when the
 code goes into it, and to a real copy before the code writes to it. So what is reached by a relative path or through
@@ -13,9 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from raywm.user_code.folder import Folder
-from raywm.user_code.gathering import Gathering, is_clutter
+from raywm.user_code.gathering import Gathering, is_clutter, looks_secret
 
-PREPARED_LINKS = 2000  # Python is not told where a C library writes, so the nearest folders are made real beforehand.
+# Python is not told where a C library or another program writes, so what lies nearest is made real beforehand.
+PREPARED_ENTRIES = 1000
+PREPARED_BYTES = 64 * 2**20
 
 
 class View:
@@ -28,13 +30,24 @@ class View:
         self.folder = Folder(self.inside(top), files, replace(gathering.places(top), imports=imports))
         for folder in [Path(name) for name, _, _ in os.walk(root)]:
             self._fill(folder)
-        waiting = deque([gathering.working, gathering.home])
-        links = 0
-        while waiting and links < PREPARED_LINKS:
-            self.enter(waiting[0])
-            entries = _entries(waiting.popleft())
-            links += len(entries)
-            waiting.extend(each for each in entries if os.path.isdir(each) and not is_clutter(each))
+        self._prepare(gathering.working)
+
+    def _prepare(self, working: Path) -> None:
+        waiting = deque([working])
+        entries_left, bytes_left = PREPARED_ENTRIES, PREPARED_BYTES
+        while waiting:
+            folder = waiting.popleft()
+            paths = entries(folder)
+            if len(paths) > entries_left:
+                continue
+            entries_left -= len(paths)
+            self.enter(folder)
+            waiting.extend(each for each in paths if os.path.isdir(each) and not is_clutter(each))
+            for file in filter(os.path.isfile, paths):
+                size = file.stat().st_size
+                if size <= bytes_left and file.suffix != ".py" and not looks_secret(file, working):
+                    bytes_left -= size
+                    self.detach(file)
 
     def inside(self, original: Path) -> Path:
         return self.root / original.relative_to("/")
@@ -55,7 +68,7 @@ class View:
     def enter_each(self, original: Path) -> None:
         """The same for the folders that it holds, as a walk does not follow links."""
         self.enter(original)
-        for entry in filter(os.path.isdir, _entries(original)):
+        for entry in filter(os.path.isdir, entries(original)):
             if not entry.is_symlink():
                 self.enter(entry)
 
@@ -65,17 +78,17 @@ class View:
         if path.is_symlink():
             target = path.readlink()
             path.unlink()
-            if os.path.isfile(target):
+            if os.path.isfile(target) and os.access(target, os.R_OK):
                 shutil.copy2(target, path)
 
     def _fill(self, folder: Path) -> None:
         self._entered.add(folder)
-        for entry in _entries(Path("/", folder.relative_to(self.root))):
+        for entry in entries(Path("/", folder.relative_to(self.root))):
             with contextlib.suppress(FileExistsError):
                 (folder / entry.name).symlink_to(entry)
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[Path]:
     try:
         return [folder / name for name in os.listdir(folder) if name != "__pycache__"]
     except OSError:
