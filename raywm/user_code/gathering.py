@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import all_suffixes
 from pathlib import Path
@@ -78,10 +78,10 @@ def package_parent(folder: Path) -> Path:
     return folder
 
 
-def starting_point(candidates: Iterable[Path], paths: Iterable[str]) -> Path:
+def starting_point(candidates: Iterable[Path], paths: Iterable[str], leads: Callable[[Path], bool]) -> Path:
     """The first of the folders from which most of these relative paths lead somewhere."""
     paths = list(paths)
-    return max(candidates, key=lambda folder: sum(os.path.exists(folder / path) for path in paths))
+    return max(candidates, key=lambda folder: sum(leads(folder / path) for path in paths))
 
 
 def _is_path(text: str) -> bool:
@@ -108,7 +108,7 @@ class Gathering:
         for text in sources.texts:
             self._add_reference(text, self.home)
         paths = [text for text in (*sources.texts, *dict(self._named)) if _is_path(text)]
-        self.working = seen.working or starting_point(sources.working_folders, paths)
+        self.working = seen.working or starting_point(sources.working_folders, paths, os.path.isfile)
         for pattern in sources.patterns:
             self._add_pattern(pattern)
         for text in sources.texts:

@@ -32,7 +32,8 @@ def in_python(source: bytes) -> Mentions:
             separator = "." if node.module else ""
             found.modules += [base, *(base + separator + alias.name for alias in node.names)]
         elif parts := _literal_ending(node):
-            found.texts.append(os.path.join(*parts))
+            # Where a path is built or opened, even a bare word is one.
+            found.texts.append(parts[0] if isinstance(node, ast.Constant) else os.path.join(".", *parts))
     return found
 
 
@@ -47,9 +48,10 @@ def _literal_ending(node: ast.AST) -> list[str]:
     operands: list[ast.expr] = []
     if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in ("join", "Path"):
         operands = node.args
-    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-        operands = [node.left, node.right, *operands[1:]]
-        node = node.left
+    elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "open":
+        operands = node.args[:1]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        operands = [node.left, node.right]
     parts: list[str] = []
     for operand in reversed(operands):
         parts = _literal_ending(operand) + parts

@@ -125,6 +125,12 @@ def _by_value(modules: list[types.ModuleType]) -> Iterator[None]:
         yield
 
 
+def _is_secret(name: str, value: str) -> bool:
+    """A short value or a plain word may be in the code for another reason."""
+    is_word = value in name or bool(re.fullmatch("[a-z]{,15}", value))
+    return bool(_SECRET_VARIABLE.search(name)) and len(value) >= 8 and not is_word
+
+
 @dataclass(frozen=True)
 class _Template:
     text: str  # It holds `${env:NAME}`.
@@ -142,9 +148,7 @@ class _Pickler(cloudpickle.Pickler):
         self.texts: set[str] = set()
         self.modules: set[str] = set()
         self._environ = dict(os.environ)
-        self._secrets = {
-            value: name for name, value in self._environ.items() if _SECRET_VARIABLE.search(name) and len(value) >= 8
-        }
+        self._secrets = {value: name for name, value in self._environ.items() if _is_secret(name, value)}
 
     def persistent_id(self, value: Any) -> _Template | None:
         if type(value) is dict and len(value.keys() & self._environ.keys()) > max(3, len(self._environ) // 2):

@@ -47,6 +47,16 @@ def test_modules_are_copied_if_they_are_imported_or_named_by_an_import(project):
     assert copied(project.check(body, files)) == {"rare.py", "kit/__init__.py", "kit/one.py"}
 
 
+def test_files_that_only_a_rare_episode_opens_are_copied_if_they_are_named_exactly(project):
+    body = """
+        if env.np_random.random() > 2:
+            open("storm"), np.load("tide.npy"), pathlib.Path(__file__).parent / "maps" / "reef.csv"
+        return 0
+    """
+    files = dict.fromkeys(["storm", "tide.npy", "maps/reef.csv"], "")
+    assert copied(project.check(body, files | {"maps/bay.csv": ""})) == files.keys()
+
+
 @pytest.mark.parametrize("listing", ["os.listdir('levels')", "list(pathlib.Path('levels').glob('*.txt'))"])
 def test_a_listed_folder_is_copied_whole_and_counted(project, listing):
     plan = project.check(f"return len({listing})", LEVELS | NEIGHBOURS)

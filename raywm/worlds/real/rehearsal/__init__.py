@@ -97,7 +97,7 @@ def _explore(stage: Stage, code: Code, working: Path | None) -> Play:
         return stage.explore(code)
     gathering = Gathering(sources, Seen(working))
     play = stage.explore(gathering)
-    better = starting_point([gathering.working, *sources.working_folders], play.seen.relative)
+    better = starting_point([gathering.working, *sources.working_folders], play.seen.relative, os.path.exists)
     if working or better == gathering.working:
         return play
     return stage.explore(Gathering(sources, Seen(better)))
