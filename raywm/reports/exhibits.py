@@ -10,6 +10,7 @@ from raywm.policies.policy import read_policy
 from raywm.reports.groups import Group, Say, Seed
 from raywm.reports.video import record
 from raywm.runs.evaluation import Subject, evaluate, needs_users_files, open_subject, policy_file
+from raywm.user_code import variables
 from raywm.worlds.settings import EnvSettings
 
 CLIP_SECONDS, CLIP_KILOBITS = 8, 500
@@ -23,7 +24,7 @@ def optional(what: str, seed: Seed, say: Say) -> Iterator[None]:
     except Exception as error:
         cause = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
         # A traceback's other lines quote the user's code, where a credential may be typed.
-        lines = seed.secrets.scrub(cause).strip().splitlines()
+        lines = seed.secrets.scrub(variables.hide(cause)).strip().splitlines()
         ends = dict.fromkeys([lines[0], lines[-1]])
         say(f"No {what} of {seed.name}: {' '.join(ends)}")
 
@@ -46,7 +47,8 @@ def champion(group: Group) -> Seed | None:
 
 def score_on_test_seeds(groups: list[Group], episodes: int, say: Say) -> dict[Seed, float]:
     tested = {}
-    for seed in (seed for group in groups for seed in group.seeds if seed.status.best_return is not None):
+    validated = [seed for group in groups for seed in group.seeds if seed.status.best_return is not None]
+    for seed in validated:
         with optional("test score", seed, say):
             tested[seed] = evaluate(subject_of(seed), episodes)["mean"]
     return tested

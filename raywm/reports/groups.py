@@ -145,7 +145,8 @@ def read_groups(runs: Runs, say: Say, only: Collection[str] | None = None, timed
     _label(list(groups.values()))
     for env, alike in by_env(groups.values()).items():
         keys = differing([group.settings | {"algorithm": ""} for group in alike])
-        if keys := [key for key in keys if key.startswith(_TASK)]:
+        keys = [key for key in keys if key.startswith(_TASK)]
+        if keys:
             say(f"The runs on {env} differ in {', '.join(keys)}. If that changes the task, compare them separately.")
     return list(groups.values())
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import os
 import time
 from importlib import resources
@@ -27,7 +28,8 @@ class _Media:
     """Turns pictures and clips into data URLs until the page is full."""
 
     def __init__(self, say: Say) -> None:
-        self._left, self._say = MEDIA_BYTES, say
+        self._left = MEDIA_BYTES
+        self._say = say
 
     @property
     def full(self) -> bool:
@@ -41,16 +43,18 @@ class _Media:
         return None if self.full else text
 
     def image(self, image: Image.Image) -> str | None:
-        image.save(buffer := io.BytesIO(), "PNG")
+        buffer = io.BytesIO()
+        image.save(buffer, "PNG")
         return self.url("image/png", buffer.getvalue())
 
     def chart(self, lines: list[figures.Line], x: str, y_label: str) -> str | None:
         if not lines or self.full:
             return None
+        buffer = io.BytesIO()
         with figures.style():
             figure = Figure((5.2, figures.height(lines, 64) - 0.3))
             figures.draw(figure.add_subplot(), lines, x, y_label, 64)
-            figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
+            figure.savefig(buffer, format="png", dpi=160)
         return self.url("image/png", buffer.getvalue())
 
 
@@ -68,7 +72,8 @@ def report(
 
     The runs' own code is imported only for those, or if `clips` is True. By default, clips that need it are left out.
     """
-    path, table = destination(out, ".html", ".htm"), destination(csv, ".csv") if csv else None
+    path = destination(out, ".html", ".htm")
+    table = destination(csv, ".csv") if csv else None
     statistic = check_statistic(statistic)
     if clips is None and episodes:
         clips = True
@@ -82,7 +87,8 @@ def report(
     go_headless()
     with replacing(path) as partial:
         groups = read_groups(runs, note)
-        if len(envs := by_env(groups)) > 1:
+        envs = by_env(groups)
+        if len(envs) > 1:
             note(f"These runs are on different environments ({', '.join(envs)}), so each has its own section.")
         tested = exhibits.score_on_test_seeds(groups, episodes, note) if episodes else {}
         scores = {group: tables.scores(group, statistic, tested) for alike in envs.values() for group in alike}
@@ -133,17 +139,16 @@ def _summary(groups: list[Group], scores: list[Tree], media: _Media, statistic: 
 
 def _time(groups: list[Group]) -> list[Tree]:
     shades = {"other": "#bbbbbb"}
+    palette = itertools.cycle(figures.COLOURS)
     bars = []
     for group in groups:
-        if total := sum((spent := tables.time_spent(group)).values()):
-            parts = [
-                (
-                    name,
-                    100 * seconds / total,
-                    shades.setdefault(name, figures.COLOURS[(len(shades) - 1) % len(figures.COLOURS)]),
-                )
-                for name, seconds in spent.items()
-            ]
+        spent = tables.time_spent(group)
+        total = sum(spent.values())
+        if total:
+            for name in spent:
+                if name not in shades:
+                    shades[name] = next(palette)
+            parts = [(name, 100 * seconds / total, shades[name]) for name, seconds in spent.items()]
             bars.append({"label": group.label, "total": tables.duration(total), "parts": parts})
     return bars
 

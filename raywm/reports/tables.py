@@ -23,7 +23,9 @@ class Table:
 
 
 def number(value: float | None) -> str:
-    return "–" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:
@@ -36,7 +38,8 @@ def duration(seconds: float) -> str:
 
 def _interval(values: list[Any], statistic: str) -> list[float | None]:
     """The statistic and its 95% interval, over the seeds that have a value."""
-    if not (values := [value for value in values if value is not None and np.isfinite(value)]):
+    values = [value for value in values if value is not None and np.isfinite(value)]
+    if not values:
         return [None] * 3
     centre, low, high = estimate(np.array(values, float)[:, None], statistic)[:, 0].tolist()
     return [centre, low, high] if len(values) > 1 else [centre, None, None]
@@ -131,7 +134,8 @@ def time_spent(group: Group) -> dict[str, float]:
 
 def ranking_table(run: Run) -> Table | None:
     """A search's configurations in the order that chose its winner. None if the run was no search."""
-    if not (ranking := run.ranking()) or not ranking[0]["configuration"]:
+    ranking = run.ranking()
+    if not ranking or not ranking[0]["configuration"]:
         return None
     mask = Masker()
     for entry in ranking:

@@ -113,7 +113,7 @@ def test_settings_time_and_failures(written, tmp_path):
     rows = cells(text := (tmp_path / "a.html").read_text())
     assert ["a", "es", "2 (1 flagged)", "3 [1, 5]", "–", "150", "1.5 s"] in rows
     assert ["a/seed1", "failed", "1", "–", "100", "1.0 s", "It broke."] in rows
-    assert rows[-3:] == [["Configuration", "block", "workers"], ["b", "<i>", "4"], ["a", "1", "2"]]
+    assert rows[-3:] == [["Configuration", "workers", "block"], ["b", "4", "<i>"], ["a", "2", "1"]]
     assert text.count("rollouts 75%") == text.count("other 25%") == 2
 
 

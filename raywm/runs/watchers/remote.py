@@ -10,6 +10,7 @@ from raywm.errors import missing_extra
 from raywm.runs.watchers.base import Row, WatchedTrial
 from raywm.runs.watchers.tracker import Tracker
 from raywm.secrets import Secrets, masked
+from raywm.user_code import variables
 
 RETRY_SECONDS = 30
 CLOSING_SECONDS = 45
@@ -69,7 +70,8 @@ class RemoteTracker(Tracker):
                 self.feed(trial).send(rows)
         except Exception as error:
             self._retry_at = time.monotonic() + RETRY_SECONDS
-            self._warn(trial, Secrets(trial.settings).scrub(f"{type(error).__name__}: {error}"))
+            cause = variables.hide(f"{type(error).__name__}: {error}")
+            self._warn(trial, Secrets(trial.settings).scrub(cause))
 
     def _warn(self, trial: WatchedTrial, cause: str) -> None:
         if not self._has_warned:
