@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from raywm.models import spinning
 from raywm.stored import Tree
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
@@ -26,14 +27,13 @@ def keep_freed_memory() -> None:
 @contextlib.contextmanager
 def threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    if before == count:
+    with contextlib.ExitStack() as stack:
+        if count != before:
+            torch.set_num_threads(count)
+            stack.callback(torch.set_num_threads, before)
+        if count > 1:
+            stack.enter_context(spinning.only_on_idle_cores())
         yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @contextlib.contextmanager
