@@ -41,9 +41,10 @@ class CriticBatch(NamedTuple):
 class Critic(Protocol):
     """Built as `Name(spec, **critic.kwargs)`. It owns its networks, their targets and their optimiser.
 
-    It may also have `observe(rewards, ended)`, which gets the rewards of all real training steps in order, as a NumPy
-    array of some steps of one episode, and whether the episode ended there. If it has a `reward_scale`, the typical
-    size of a return, SAC and MPPVE measure α in that unit. With `set_lr(lr)`, it can follow a schedule of `critic_lr`.
+    It may also have `observe(rewards, ended)`, which gets the rewards of the real training steps, one episode after
+    another, as a NumPy array of some steps, and whether the episode ended there. If it has a `reward_scale`, the
+    typical size of a return, SAC and MPPVE measure α in that unit.
+    With `set_lr(lr)`, it can follow a schedule of `critic_lr`.
     """
 
     def learn(self, batch: CriticBatch, update_target: bool) -> Tensor:
