@@ -19,7 +19,7 @@ class Walk(gym.Env):
 
     def __init__(self, length=12, log=None):
         self.length = length
-        self.log = log
+        self.log = log and open(log, "a")  # noqa: SIM115
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -29,8 +29,7 @@ class Walk(gym.Env):
 
     def step(self, action):
         if self.log:
-            with open(self.log, "a") as file:
-                file.write("step\n")
+            self.log.write("step\n")
         self.x += 0.4 * float(action[0]) + 0.1 * self.draw()
         self.age += 1
         return self.shown(), self.x, abs(self.x) > 1, self.age >= self.length, {"x": self.x}

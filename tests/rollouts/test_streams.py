@@ -145,12 +145,13 @@ def test_given_actions_take_the_steps_that_an_actor_takes(name):
     assert sum(segment.replayed_steps for segment in segments) == 0
 
 
-def test_every_real_step_is_counted(tmp_path):
+def test_every_real_step_is_counted_and_reaches_the_environments_open_log(tmp_path):
     log = tmp_path / "steps"
     streams = streams_of({"id": f"{TOYS}:Exclusive", "kwargs": {"log": str(log)}})
     segments = [run(streams, 5)]
     instances.close_all()
     segments.append(run(streams, 5))
+    streams.close()
     assert segments[1].replayed_steps > 0
     assert len(log.read_text().split()) == 30 + segments[1].replayed_steps
 

@@ -1,6 +1,8 @@
 """An object that lives in a forked process."""
 
 import contextlib
+import gc
+import io
 import multiprocessing
 import os
 import pickle
@@ -86,7 +88,9 @@ def _serve(build: Callable[[], Any], connection: Connection, parent: int) -> NoR
         with contextlib.suppress(BaseException):
             if served:
                 served.close()
-            _flush()
+        # Nothing else would write what an environment's open files still hold. The parent's are not listed.
+        opened = [each for each in gc.get_objects() if issubclass(type(each), io.TextIOWrapper | io.BufferedWriter)]
+        _flush(*opened)
         guards.REAL_EXIT(0)  # The parent's exit handlers are not the child's to run.
 
 
@@ -96,12 +100,13 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception |
     except (InputError, RunError) as lasting:
         return lasting, None
     except SystemExit as error:
-        return guards.Exited.instead_of(error), None
+        return ChildFailed(guards.summary(guards.Exited.instead_of(error))), None
     except Exception as error:
         return ChildFailed(f"{guards.summary(error)}\n{guards.explain(error)}"), None
 
 
 def _settle_in(parent: int) -> None:
+    gc.freeze()  # The parent's objects are not the child's to finalise or flush.
     signal.set_wakeup_fd(-1)
     for number in PARENTS_SIGNALS:
         signal.signal(
@@ -120,7 +125,7 @@ def _end_with(parent: int) -> None:
     guards.REAL_EXIT(1)
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
+def _flush(*files: Any) -> None:
+    for stream in (sys.stdout, sys.stderr, *files):
         with contextlib.suppress(Exception):
             stream.flush()
