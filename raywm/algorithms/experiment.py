@@ -126,7 +126,7 @@ class Sizing:
 
 class Experiment(Settings):
     algorithm: str
-    """`es`, `es-maml`, `world-models`, `cem-rl`, `mppve`, `sac`, `td3`, or `file.py:Class` for your own."""
+    """`es`, `es-maml`, `world-models`, `cem-rl`, `mppve`, `ppo`, `sac`, `td3`, or `file.py:Class` for your own."""
     env: Annotated[EnvSettings, BeforeValidator(named)]
     """The environment."""
     stop: StopSettings

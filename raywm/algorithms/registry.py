@@ -45,6 +45,7 @@ ALGORITHMS = {
         rllib="raywm.rllib:MPPVEConfig",
         reads_rule=True,
     ),
+    "ppo": Registration("raywm.algorithms.ppo.settings:PPOExperiment", "raywm.algorithms.ppo.algorithm:PPO"),
     "sac": Registration("raywm.algorithms.sac.settings:SACExperiment", "raywm.algorithms.sac.algorithm:SAC"),
     "td3": Registration("raywm.algorithms.td3.settings:TD3Experiment", "raywm.algorithms.td3.algorithm:TD3"),
 }

@@ -1,0 +1,125 @@
+"""`algorithm: ppo`."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from raywm import seeds
+from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
+from raywm.algorithms.ppo.actor import Explorer, Sight
+from raywm.algorithms.ppo.learner import PPOLearner
+from raywm.algorithms.ppo.settings import PPOExperiment
+from raywm.errors import RunError
+from raywm.infos import mean_info
+from raywm.models.torch_state import threads
+from raywm.policies.choice import ChoiceRule
+from raywm.policies.normaliser import Normaliser
+from raywm.policies.policy import Policy
+from raywm.rollouts.pool import Future
+from raywm.rollouts.scoring import Arena
+from raywm.rollouts.streams import PendingSegment, Segment, Streams
+from raywm.schedules import length_at
+from raywm.stored import Tree
+
+
+class PPO(Algorithm):
+    settings: PPOExperiment
+
+    def __init__(self, settings: PPOExperiment, host: Host) -> None:
+        super().__init__(settings, host)
+        self.learner = PPOLearner(settings, host.device)
+        self._chooser = settings.chooser()
+        self._whole_network = settings.critic_network()
+        empty = self._whole_network.for_images(Normaliser.empty(self.described.inputs))
+        self._sight = Sight(empty if settings.policy.normalise else None, settings.actor_columns())
+        self._masked = False  # Whether a segment has had a mask.
+        self._streams = Streams(
+            settings.training_world(),
+            settings.envs,
+            settings.seed,
+            self.pool,
+            settings.resources.deadline,
+            settings.block,
+            self._chooser,
+        )
+        # Under a lag, the next segment's actor is fixed an iteration ahead, and plays while the learner works.
+        self._next_actor: Explorer | None = None
+        self._playing: PendingSegment | None = None
+
+    def step(self) -> Iteration:
+        actor = self._next_actor or self._explorer()
+        began = time.perf_counter()
+        segment = (self._playing or self._play(actor)).result()
+        waited = time.perf_counter() - began
+        self._playing = None
+        self._take_in(segment)
+        if self.settings.lag:
+            self._next_actor = self._explorer()
+            self._playing = self._play(self._next_actor)
+
+        began = time.perf_counter()
+        rng = seeds.rng(self.settings.seed, seeds.Purpose.BATCH, self.clock.iterations)
+        with threads(self.settings.resources.threads or 1):
+            metrics: Tree = self.learner.learn(segment, actor, self.clock, rng)
+        if not all(map(math.isfinite, metrics.values())):
+            raise RunError("PPO's loss is not finite. Lower the learning rates, or rescale the observations.")
+        metrics |= {"seconds_rollouts": waited, "seconds_learning": time.perf_counter() - began}
+        metrics["replayed_steps"] = segment.replayed_steps
+        if not segment.finished:
+            return Iteration(segment.env_steps, metrics=metrics)
+        metrics["episode_length"] = float(np.mean([episode.length for episode in segment.finished]))
+        metrics |= mean_info([episode.info for episode in segment.finished], "train_info_")
+        returns = np.array([episode.total for episode in segment.finished])
+        return Iteration(segment.env_steps, returns=returns, metrics=metrics)
+
+    def _explorer(self) -> Explorer:
+        learner = self.learner
+        log_std = learner.log_std.detach().cpu().numpy().copy()
+        return Explorer(learner.network, learner.actor.numpy(), log_std, self._sight, self._chooser)
+
+    def _play(self, actor: Explorer) -> PendingSegment:
+        cut = self.settings.train_steps
+        return self._streams.advance(actor, self.settings.segment, cut and length_at(cut, self.clock))
+
+    def _take_in(self, segment: Segment) -> None:
+        self._masked |= segment.allowed is not None
+        if self._sight.normaliser:
+            merged = self._sight.normaliser.merge(Normaliser.of(segment.observations[:-1][segment.valid]))
+            self._sight = replace(self._sight, normaliser=self._whole_network.for_images(merged))
+
+    def finish(self) -> int:
+        return self.settings.envs * self.settings.segment if self._playing else 0
+
+    def policy(self) -> Policy:
+        """Without noise: the means, and the likeliest discrete actions unless `policy.sample` is set."""
+        chooser = self._chooser
+        rule = chooser.rule if chooser else ChoiceRule()
+        if chooser and self._masked and chooser.mask_columns is None:
+            rule = replace(rule, info_mask=chooser.info_key)
+        network = self.learner.network
+        policy = self.make_policy(network, self.learner.actor.numpy(), self._sight.actors_normaliser(), choice=rule)
+        return replace(policy, observation_space=network.observation_space)
+
+    def start_evaluation(self) -> Future[Evaluation]:
+        arena = Arena(self.described.world.plain(), self.learner.network, self._sight, chooser=self._chooser)  # type: ignore[arg-type]
+        return self.start_validating(arena, self.learner.actor.numpy())
+
+    def state(self) -> Tree:
+        ahead = self._next_actor
+        return {
+            "learner": self.learner.state(),
+            "normaliser": self._sight.normaliser and self._sight.normaliser.arrays(),
+            "masked": self._masked,
+            "streams": self._streams.state(),
+            "next_actor": ahead and {"parameters": ahead.parameters, "log_std": ahead.log_std},
+        }
+
+    def load(self, state: Tree) -> None:
+        self.learner.load(state["learner"])
+        self._sight = replace(self._sight, normaliser=state["normaliser"] and Normaliser(**state["normaliser"]))
+        self._masked = state["masked"]
+        self._streams.load(state["streams"])
+        self._next_actor = state["next_actor"] and replace(self._explorer(), **state["next_actor"])
+        self._playing = None

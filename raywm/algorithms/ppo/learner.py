@@ -1,0 +1,162 @@
+"""The actor, the critic, and their updates from one segment."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raywm import seeds
+from raywm.algorithms.ppo import losses
+from raywm.algorithms.ppo.actor import Explorer
+from raywm.algorithms.ppo.distribution import Distribution
+from raywm.algorithms.ppo.networks import Trainable
+from raywm.algorithms.ppo.settings import PPOExperiment
+from raywm.errors import RunError
+from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.policies.normaliser import Normaliser
+from raywm.rollouts.streams import Segment
+from raywm.schedules import Clock, rate_at
+from raywm.stored import Tree
+
+RATE_STEP = 1.5  # By which the actor's rate follows the KL divergence.
+RATE_FACTORS = (0.01, 30)  # How far that may take it from its setting.
+BOUND = 1.1  # Means beyond this are penalised, since a clipped action gives them no gradient of its own.
+BOUND_WEIGHT = 0.005
+MEASURES = ("actor_loss", "critic_loss", "entropy", "kl")
+
+
+class Batch(NamedTuple):
+    """Steps to learn from, each [B, ...]."""
+
+    seen: Tensor  # By the actor.
+    observations: Tensor
+    taken: Tensor
+    log_probabilities: Tensor  # Under the policy that played.
+    advantages: Tensor
+    returns: Tensor  # Standardised.
+    allowed: Tensor | None
+
+
+class PPOLearner:
+    def __init__(self, settings: PPOExperiment, device: str) -> None:
+        self._settings = settings
+        self._device = device
+        self._distribution = Distribution(settings.described.actions, device)
+        self.network = settings.actor_network()
+        self._squashed = self._tensor(self.network.squashed)
+        rng = seeds.rng(settings.seed, seeds.Purpose.INIT)
+        critic_network = settings.critic_network()
+        self.actor = Trainable(self.network, self.network.initial(rng), device)
+        self.critic = Trainable(critic_network, critic_network.initial(rng), device)
+        self.log_std = torch.full((self.network.outputs,), math.log(settings.std), device=device, requires_grad=True)
+        groups = [{"params": [*self.actor.parameters, self.log_std]}, {"params": self.critic.parameters}]
+        self._adam = torch.optim.Adam(groups, eps=1e-5, fused=True)
+        self._returns = Normaliser.empty(1)
+        self._rate_factor = 1.0
+
+    def learn(self, segment: Segment, played_by: Explorer, clock: Clock, rng: np.random.Generator) -> dict[str, float]:
+        """Algorithm 1 of the paper, after its collection."""
+        settings = self._settings
+        steps = self._prepare(segment, played_by)
+        count = len(steps.taken)
+        actor_group, critic_group = self._adam.param_groups
+        critic_group["lr"] = rate_at(settings.critic_lr, clock)
+        for _ in range(settings.epochs):
+            actor_group["lr"] = self._rate_factor * rate_at(settings.actor_lr, clock)
+            batches = torch.as_tensor(rng.permutation(count), device=self._device)
+            measured = [
+                self._update(Batch(*(None if part is None else part.index_select(0, rows) for part in steps)))  # type: ignore[arg-type]
+                for rows in batches.tensor_split(max(1, count // settings.batch_size))
+            ]
+            means = dict(zip(MEASURES, torch.stack(measured).mean(0).tolist(), strict=True))
+            self._follow(means["kl"])
+        return means | {"actor_lr": actor_group["lr"]}
+
+    def _update(self, batch: Batch) -> Tensor:
+        """A step down the loss of equation 9. Gives the `MEASURES`."""
+        settings = self._settings
+        outputs = self.actor(batch.seen)
+        if self.network.settings.squash == "tanh":
+            outputs = torch.where(self._squashed, outputs.tanh(), outputs)
+        log_probabilities, entropy = self._distribution.measure(outputs, self.log_std, batch.taken, batch.allowed)
+        log_ratios = log_probabilities - batch.log_probabilities
+        actor_loss = -losses.clipped_objective(log_ratios.exp(), batch.advantages, settings.clip).mean()
+        critic_loss = torch.nn.functional.mse_loss(self.critic(batch.observations), batch.returns)
+        beyond = torch.nn.functional.softshrink(outputs * self._squashed, BOUND).square().sum() / len(outputs)
+        loss = actor_loss + critic_loss - settings.entropy * entropy + BOUND_WEIGHT * beyond
+        self._adam.zero_grad()
+        loss.backward()
+        self._adam.step()
+        with torch.no_grad():
+            return torch.stack([actor_loss, critic_loss, entropy, losses.divergence(log_ratios).mean()])
+
+    def _follow(self, kl: float) -> None:
+        target = self._settings.target_kl
+        if target and kl > 2 * target:
+            self._rate_factor = max(self._rate_factor / RATE_STEP, RATE_FACTORS[0])
+        elif target and kl < target / 2:
+            self._rate_factor = min(self._rate_factor * RATE_STEP, RATE_FACTORS[1])
+
+    @torch.no_grad()
+    def _prepare(self, segment: Segment, played_by: Explorer) -> Batch:
+        """Observations are standardised as they were for the actor that played them."""
+        settings = self._settings
+        sight = played_by.sight
+        whole = sight.whole(segment.observations)  # [T + 1, N, O]
+        values = self._values(whole)
+        next_values = values[1:].copy()
+        next_values[segment.ended] = self._values(sight.whole(segment.last_observations))
+        rewards = segment.rewards - settings.survival_bonus
+        usable = segment.valid & np.isfinite(rewards)
+        if not usable.any():
+            raise RunError("Every step gave NaN or infinity. Check the environment's rewards and observations.")
+        carried = (segment.ages[1:] > 0) & usable[1:] & ~segment.ended[:-1]
+        advantages = losses.advantages(
+            rewards, values[:-1], next_values, segment.terminated, carried, settings.gamma, settings.gae_lambda
+        )[usable]
+        returns = (advantages + values[:-1][usable])[:, None]
+        self._returns = self._returns.merge(Normaliser.of(returns))
+
+        observations = whole[:-1][usable]
+        taken = self._tensor(self._distribution.taken(segment.actions[usable]))
+        allowed = None if segment.allowed is None else self._tensor(segment.allowed[usable])
+        outputs = self._tensor(segment.notes["outputs"][usable])
+        log_probabilities, _ = self._distribution.measure(outputs, self._tensor(played_by.log_std), taken, allowed)
+        return Batch(
+            self._tensor(sight.select(observations)),
+            self._tensor(observations),
+            taken,
+            log_probabilities,
+            self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-30)),
+            self._tensor(self._returns(returns)),
+            allowed,
+        )
+
+    def _values(self, x: np.ndarray) -> np.ndarray:  # [..., O] -> [...], in the units of the rewards
+        if not x.size:
+            return np.zeros(x.shape[:-1])
+        standardised = self.critic(self._tensor(x.reshape(-1, x.shape[-1]))).cpu().numpy().reshape(x.shape[:-1])
+        return standardised / self._returns.scale + self._returns.mean
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.bool if array.dtype == bool else torch.float32, device=self._device)
+
+    def state(self) -> Tree:
+        return {
+            "actor": self.actor.numpy(),
+            "critic": self.critic.numpy(),
+            "log_std": self.log_std.detach().cpu().numpy().copy(),
+            "adam": optimiser_state(self._adam),
+            "returns": self._returns.arrays(),
+            "rate_factor": self._rate_factor,
+        }
+
+    def load(self, state: Tree) -> None:
+        self.actor.assign(state["actor"])
+        self.critic.assign(state["critic"])
+        self.log_std.detach().copy_(self._tensor(state["log_std"]))
+        load_optimiser(self._adam, state["adam"])
+        self._returns = Normaliser(**state["returns"])
+        self._rate_factor = state["rate_factor"]
