@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from raywm import user_code
 from raywm.algorithms.experiment import Sizing
 from raywm.distributed.tuning import on_ray
 from raywm.errors import InputError, RunError
@@ -43,6 +44,7 @@ def launch(
     """
     progress = progress or _default_progress()
     with contextlib.ExitStack() as stack:
+        stack.callback(user_code.release)
         stack.callback(instances.close_all)
         plan = experiment if isinstance(experiment, Plan) else load_plan(experiment, overrides)
         mirror = Mirror(str(out)) if is_uri(out) else None
@@ -79,10 +81,11 @@ def resume(
     mirror = mirror_of(run)
     opened = open_run(mirror.reclaim() if mirror else run)
     with contextlib.closing(Session.reopen(opened, overrides)) as session, contextlib.ExitStack() as stack:
+        stack.callback(user_code.release)
         stack.callback(instances.close_all)
         watchers = make_watchers(session.plan, callbacks)
         sizing = _check(session.plan, progress, stack, resuming=True)
-        _compare_versions(opened.info.versions, progress)
+        _warn_of_changes(session, progress)
         session.record_changes()
         return _train(session, sizing, progress, watchers, mirror)
 
@@ -91,10 +94,17 @@ def _default_progress() -> Progress:
     return NotebookDisplay() if in_notebook() else Quiet()
 
 
-def _compare_versions(before: dict[str, str], progress: Progress) -> None:
+def _warn_of_changes(session: Session, progress: Progress) -> None:
+    info = session.run.info
+    outcome = "so results may differ from an unbroken run's."
+    before = info.versions
     changed = [f"{name} {before.get(name)} to {now}" for name, now in versions().items() if before.get(name) != now]
     if changed:
-        progress.warn(f"Versions changed ({', '.join(changed)}), so results may differ from an unbroken run's.")
+        progress.warn(f"Versions changed ({', '.join(changed)}), {outcome}")
+    digests = session.plan.code.digests
+    edited = [name for name, digest in info.digests.items() if digests[name] != digest]
+    if edited:
+        progress.warn(f"The run's copy of {', '.join(edited)} was edited, {outcome}")
 
 
 def _check(plan: Plan, progress: Progress, stack: contextlib.ExitStack, resuming: bool = False) -> Sizing:

@@ -146,7 +146,7 @@ class Algorithm(ABC):
         deadline = time.monotonic() + seconds
 
         def on_wait(done: int, total: int) -> None:
-            if time.monotonic() > deadline:
+            if done < total and time.monotonic() > deadline:
                 raise TimeUp
             if show:
                 show(done / total)

@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import typer
@@ -23,7 +24,13 @@ def command(
         from raywm.runs.loading import load_plan
 
         head = remote.Head(cluster, address)
-        head.train("launch", detach, pack(load_plan(experiment, overrides)), run=out)
+        plan = load_plan(experiment, overrides)
+        # The head gets only a parcel, so the files that the environment uses must be found here.
+        with plan.located():
+            plan.rehearse(for_training=False)
+        for note in plan.findings.notes:
+            print(note, file=sys.stderr)
+        head.train("launch", detach, pack(plan), run=out)
     elif detach:
         remote.in_background("launch", detach=True, experiment=experiment, overrides=overrides, run=out)
     else:

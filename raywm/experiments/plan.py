@@ -141,22 +141,28 @@ class Plan:
     def check(self, resuming: bool = False) -> tuple[EnvDescription, Sizing]:
         """Build the environment and hold the settings against it. Gives what the first configuration takes."""
         sizings = []
-        deadline = self.first.resources.deadline
-        with self.located(), guards.supervised(deadline):
+        with self.located(), guards.supervised(self.first.resources.deadline):
             self._try_fractions()
-            configurations = (self._probes + self.configurations())[: 1000 if self.spaces else 1]
             if not resuming:
-                experiments = map(self.settings, configurations)
-                envs = [(each.env, getattr(each, "tasks", None)) for each in experiments]
-                self.findings = rehearse(envs, self.code, deadline)
-                self.code = self.findings.code or self.code
-                self.step_seconds = getattr(self.findings, "step_seconds", None)
+                self.rehearse()
             self.code.activate()
-            for settings in map(self.resolve, configurations):
+            for settings in map(self.resolve, self._tried):
                 sizings.append(settings.size(settings.described))
                 if not resuming:
                     settings.check_inputs(settings.described)
         return self.first.described, sizings[0]
+
+    def rehearse(self, for_training: bool = True) -> None:
+        """Play a few episodes, which show the files that the environments use and what a step costs."""
+        envs = [(each.env, getattr(each, "tasks", None)) for each in map(self.settings, self._tried)]
+        self.findings = rehearse(envs, self.code, self.first.resources.deadline, for_training)
+        self.code = self.findings.code or self.code
+        self.step_seconds = self.findings.step_seconds
+
+    @cached_property
+    def _tried(self) -> list[dict[str, Any]]:
+        """The configurations that are checked before anything runs."""
+        return (self._probes + self.configurations())[: 1000 if self.spaces else 1]
 
     def _try_fractions(self) -> None:
         """A range with whole ends can hide that its setting takes only whole numbers."""

@@ -91,7 +91,9 @@ class Reader:
             mark = getattr(error, "problem_mark", None)
             line = mark.line if mark else self._text.count("\n", 0, getattr(error, "position", 0))
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            raise InputError(f"{self._at(line)}: not valid YAML: {problem}. Check indentation and brackets.") from None
+            unquoted = re.search(r"[^\"']\$\{env:", lines[min(line, len(lines) - 1)])
+            remedy = 'Inside braces, write "${env:NAME}" in quotes.' if unquoted else "Check indentation and brackets."
+            raise InputError(f"{self._at(line)}: not valid YAML: {problem}. {remedy}") from None
         return node and self._value(node, path)
 
     def _with_plain_spaces(self, number: int, line: str) -> str:

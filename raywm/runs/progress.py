@@ -7,6 +7,7 @@ import warnings
 from raywm.runs.records import TrialStatus
 from raywm.runs.run import Run
 from raywm.runs.watchers.base import Watcher
+from raywm.user_code import variables
 
 
 class Progress:
@@ -47,7 +48,7 @@ class Progress:
             self._early_lines.append(line)
             return
         with contextlib.suppress(OSError), (self.run.path / "log.txt").open("a") as file:
-            print(line, file=file)
+            print(variables.hide(line), file=file)
 
 
 class Quiet(Progress):

@@ -29,6 +29,7 @@ class RunInfo(Record):
     versions: dict[str, str]
     processor: str = ""
     step_seconds: float | None = None  # What the check measured of a real step.
+    digests: dict[str, str] = field(default_factory=dict)  # The SHA-256 of each of `files` at the launch.
 
 
 @dataclass

@@ -28,7 +28,7 @@ class TrialFolder:
 
     def record(self) -> TrialRecord:
         record = TrialRecord.from_json(stored.read_json(self.path / "trial.json"))
-        upgrade.experiment(record.experiment)
+        upgrade.experiment(record.experiment, self.policy_path("last"))
         return record
 
     def write_record(self, record: TrialRecord) -> None:

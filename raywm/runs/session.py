@@ -46,6 +46,18 @@ def require_unused(folder: Path) -> None:
         raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
 
 
+def _info(plan: Plan) -> RunInfo:
+    return RunInfo(
+        name=plan.name,
+        created=time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        files=list(plan.code.files),
+        versions=versions(),
+        processor=platform.machine(),
+        step_seconds=plan.step_seconds,
+        digests=plan.code.digests,
+    )
+
+
 def _anew(run: Run) -> str:
     keys = registration(run.trials[0].record().experiment["algorithm"]).warm_start if run.trials else ()
     start = " ".join(f"{key}={run.path}" for key in keys)
@@ -89,9 +101,7 @@ class Session:
             on_failure.callback(_remove, folder, made)
             plan.code.write(folder / "code")
             write_yaml(folder / "experiment.yaml", plan.resolved(), _HEADING)
-            created = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-            info = RunInfo(plan.name, created, list(plan.code.files), versions(), platform.machine(), plan.step_seconds)
-            stored.write_json(folder / "run.json", info.to_json())
+            stored.write_json(folder / "run.json", _info(plan).to_json())
             session = cls(Run(folder), plan, lock)
             session._made = made
             session.record_trials()
@@ -119,7 +129,8 @@ class Session:
             stored.remove_partial_files(run.path)
             document = read_document(run.path / "experiment.yaml")
             for trial in run.trials[:1]:
-                upgrade.experiment_file(document.values, stored.read_json(trial.path / "trial.json")["experiment"])
+                trial.record()  # A damaged or newer record is refused here.
+                upgrade.experiment_file(document.values, trial.path / "trial.json")
             for key in apply_overrides(document, overrides):
                 if not any(f"{key}.".startswith(f"{allowed}.") for allowed in RESUMABLE):
                     raise InputError(f"cannot change on resume; only {', '.join(RESUMABLE)} can. {_anew(run)}", key)

@@ -26,6 +26,7 @@ from raywm.runs.run import TrialFolder
 from raywm.runs.time_limit import TimeLimit
 from raywm.schedules import Clock
 from raywm.stored import Tree
+from raywm.user_code import variables
 
 Build = Callable[[Experiment, Store], Algorithm]
 
@@ -46,7 +47,7 @@ def _explain(error: BaseException) -> str:
 
 def record_failure(folder: TrialFolder, error: BaseException) -> TrialStatus:
     reason = "input" if isinstance(error, InputError) else "error"
-    status = replace(folder.status(), state="failed", error=_explain(error), reason=reason, rows_held=0)
+    status = replace(folder.status(), state="failed", error=variables.hide(_explain(error)), reason=reason, rows_held=0)
     # The failure must still be reported if its cause is a full disk.
     with contextlib.suppress(OSError):
         folder.write_status(status)

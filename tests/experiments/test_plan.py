@@ -3,6 +3,7 @@ import importlib.util
 import pytest
 
 import raywm
+from raywm.algorithms import Experiment
 from raywm.experiments.shipped import shipped
 from raywm.runs.loading import load_plan
 from raywm.runs.progress import Progress
@@ -97,8 +98,7 @@ def test_every_shipped_experiment_is_valid(name, tmp_path, monkeypatch):
         ("algorithm: cem-rl", True),
         ("algorithm: world-models\nworld: dream", True),
         ("algorithm: mppve", False),
-        ("algorithm: mppve\nplan_length: 1\nmodel_free: true", True),
-        ("algorithm: mppve\nplan_length: 1\nmodel_free: {grid: [true, false]}", False),
+        ("algorithm: sac", True),
     ],
 )
 def test_a_termination_rule_that_nothing_reads_is_remarked_on(write, settings, idle):
@@ -141,3 +141,20 @@ def test_another_search_keeps_only_the_files_settings_that_it_has(override):
 def test_an_argument_that_is_named_like_a_search_space_arrives_as_written(kwargs):
     plan = load_plan({"algorithm": "es", "env": {"id": "CartPole-v1", "kwargs": kwargs}, "stop": {"iterations": 1}})
     assert (plan.spaces, plan.first.env.kwargs) == ({}, kwargs)
+
+
+def test_a_launch_parses_its_settings_once(launch, monkeypatch):
+    parsed = []
+    parse = Experiment.parse.__func__
+    monkeypatch.setattr(Experiment, "parse", classmethod(lambda cls, given: parsed.append(cls) or parse(cls, given)))
+    run = launch(toy(seeds=[0, 1]))
+    assert [status.iteration for status in run.statuses()] == [4, 4]
+    assert len(parsed) == 1
+
+
+@pytest.mark.parametrize(("variable", "threads"), [("1", 1), ("2,1", 2), ("64", 8), ("", 4)])
+def test_the_learners_threads_obey_omp_num_threads(monkeypatch, variable, threads):
+    monkeypatch.setattr("raywm.machine.cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    plan = load_plan({"algorithm": "sac", "env": "Pendulum-v1", "stop": {"iterations": 1}})
+    assert plan.resolve({}).resources.threads == threads

@@ -1,13 +1,16 @@
 """Where a trial's algorithm lives: in its driver or, on a cluster, in an actor on any node that has room for it."""
 
+import pickle
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+import cloudpickle
 import ray
 
+from raywm import user_code
 from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import registration
@@ -17,7 +20,8 @@ from raywm.distributed.actors.pool import RayPool
 from raywm.distributed.actors.signals import unblock_for_user_code
 from raywm.errors import RunError
 from raywm.rollouts.pool import one_thread
-from raywm.user_code import Code, resolve
+from raywm.user_code import Code, outputs, resolve
+from raywm.worlds.real import instances
 
 
 class LearnerLost(BaseException):
@@ -48,29 +52,47 @@ class Builder:
         self._pool.close()
 
 
-class Learner(Builder):
+class LearnerActor(Builder):
     """The same in an actor, which keeps what it builds and is told what to call."""
 
-    def __init__(self, name: str, *arguments: Any) -> None:
+    def __init__(self, name: str, layout: Layout, settings: bytes, code: Code, group: Any) -> None:
+        """Settings travel as bytes, since they may hold classes that only the user's code defines."""
         unblock_for_user_code()
+        code.activate()
         self._name = name
-        super().__init__(name, *arguments)
+        self._store: Any = None
+        super().__init__(name, layout, pickle.loads(settings), code, group)
         # By seed, so that under a scheduler each configuration frees the networks and replay of the one before.
         self._built: dict[int, Algorithm] = {}
 
     def __repr__(self) -> str:
         return f"{self._name}/learner"
 
-    def hold(self, settings: Experiment, store: Any) -> bool:
+    def hold(self, pickled: bytes, store: Any) -> bool:
         """Build an algorithm on a store that is an actor. Gives its `atomic_step`."""
+        settings = pickle.loads(pickled)
+        self._store = _Proxy(store.call.remote)
         self._built.pop(settings.seed, None)
         with one_thread():
-            self._built[settings.seed] = self.build(settings, _Proxy(store.call.remote))  # type: ignore[arg-type]
+            self._built[settings.seed] = self.build(settings, self._store)
         return self._built[settings.seed].atomic_step
 
     def call(self, seed: int, method: str, *arguments: Any) -> Any:
         with one_thread():
-            return attrgetter(method)(self._built[seed])(*arguments)
+            result = attrgetter(method)(self._built[seed])(*arguments)
+        self._send_outputs()
+        return result
+
+    def close(self) -> None:
+        super().close()
+        instances.close_all()
+        user_code.release()
+        self._send_outputs()
+
+    def _send_outputs(self) -> None:
+        """What the environment has written here, or on this learner's workers, belongs in the run."""
+        if self._store and (changes := outputs.unsent()):
+            self._store.keep_outputs(changes)
 
     def ready(self) -> None:
         pass
@@ -79,6 +101,9 @@ class Learner(Builder):
 class _StoreOnHead(Store):
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self, method)(*arguments)
+
+    def keep_outputs(self, changes: list[outputs.Change]) -> None:
+        outputs.keep(changes)
 
 
 class _Proxy:
@@ -106,7 +131,8 @@ class RemoteBuilder:
         self, name: str, layout: Layout, settings: Experiment, code: Code, group: Any, lost_before: bool = False
     ) -> None:
         options = layout.learner_options(group, lost_before)
-        self._actor = ray.remote(Learner).options(**options).remote(name, layout, settings, code, group)
+        pickled = cloudpickle.dumps(settings)
+        self._actor = ray.remote(LearnerActor).options(**options).remote(name, layout, pickled, code, group)
         self._beside_driver = layout.beside_driver(group)
 
     def build(self, settings: Experiment, store: Store) -> Any:
@@ -116,7 +142,7 @@ class RemoteBuilder:
             _result(self._actor.ready.remote(), wait)
         except ray.exceptions.GetTimeoutError:
             raise RunError(f"No node took the learner within {wait:g} s. See `ray status`, then resume.") from None
-        atomic_step = _result(self._actor.hold.remote(settings, files))
+        atomic_step = _result(self._actor.hold.remote(cloudpickle.dumps(settings), files))
         submit = partial(self._actor.call.remote, settings.seed)
         pool = SimpleNamespace(health=lambda: _result(submit("pool.health")))
 

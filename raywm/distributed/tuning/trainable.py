@@ -13,7 +13,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from raywm import stored
+from raywm import stored, user_code
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment
 from raywm.data.store import Store
@@ -203,6 +203,7 @@ class TrialGroup(tune.Trainable):
 
     def cleanup(self) -> None:
         with contextlib.ExitStack() as stack:
+            stack.callback(user_code.release)
             stack.callback(instances.close_all)
             stack.callback(self._close_builder)
             self._close_trials()

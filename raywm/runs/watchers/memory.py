@@ -11,6 +11,7 @@ import cloudpickle
 
 from raywm import stored
 from raywm.runs.watchers.base import Row, WatchedTrial, Watcher
+from raywm.user_code import variables
 
 SAVING_SHARE = 0.05  # The most of the time that goes into saving a watcher.
 
@@ -62,6 +63,7 @@ class Remembered:
     def _save(self) -> None:
         began = time.monotonic()
         changed = {name: data for name, data in self._pickled() if data != self._as_built.get(name)}
+        changed = {name: data for name, data in changed.items() if not _holds_secret(data)}
         self._path.parent.mkdir(exist_ok=True)
         stored.write_atomic(self._path, pickle.dumps((self.seen, changed)))
         self._save_at = began + (time.monotonic() - began) / SAVING_SHARE
@@ -84,3 +86,8 @@ class Remembered:
             present.update(value)
         else:
             setattr(self.watcher, name, value)
+
+
+def _holds_secret(data: bytes) -> bool:
+    text = data.decode(errors="replace")
+    return variables.hide(text) != text
