@@ -9,7 +9,7 @@ import argparse
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ class Case:
     settings: dict
     iterations: int = 4
     tolerance: float = 0.0
+    as_before: dict = field(default_factory=dict)  # Overrides with which the working tree does what a release did.
 
     def experiment(self) -> dict:
         shared = {"workers": 0, "stop": {"iterations": self.iterations}, "eval": {"episodes": 2}}
@@ -90,6 +91,7 @@ CASES = {
             "learning_starts": 80,
             "replay_size": 1000,
         },
+        as_before={"lag": 0},
         tolerance=ROUNDING,
     ),
     "mppve": Case(
@@ -142,7 +144,7 @@ def compare(revision: str, names: list[str], keep: Path | None = None) -> bool:
             (folder / f"{name}.yaml").write_text(json.dumps(case.experiment()))
             theirs.append(["launch", f"{name}.yaml", {}, f"theirs/{name}"])
             theirs.append(["launch", f"{name}.yaml", {"stop.iterations": case.iterations // 2}, f"half/{name}"])
-            ours.append(["launch", f"{name}.yaml", {}, f"ours/{name}"])
+            ours.append(["launch", f"{name}.yaml", case.as_before, f"ours/{name}"])
             ours.append(["resume", f"half/{name}", {"stop.iterations": case.iterations}])
         run_in(tree, "-c", DRIVER, json.dumps(theirs), cwd=folder)
         for name in names if keep else ():

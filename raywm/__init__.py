@@ -13,7 +13,7 @@ _HOMES = {
     "make_env": "runs.environment",
     "load_policy": "policies.policy",
     "Policy": "policies.policy",
-    "MujocoTask": "worlds.real.mujoco.task",
+    "MujocoTask": "worlds.robots.task",
     "write_episodes": "algorithms.world_models.recordings",
     "InputError": "errors",
     "RunError": "errors",

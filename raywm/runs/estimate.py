@@ -116,7 +116,8 @@ def _time_training(pool: LocalPool, settings: Experiment) -> float | None:
 
 def _rate(settings: Experiment, sizing: Sizing, workers: int, step_seconds: float, iteration_steps: float) -> float:
     # Jobs come in waves, and the last may not be full.
-    playing = step_seconds * math.ceil(sizing.jobs / workers) / sizing.jobs
+    jobs = min(sizing.jobs, sizing.episodes or sizing.jobs)
+    playing = step_seconds * math.ceil(jobs / workers) / jobs
     if settings.workers and iteration_steps:
         playing += ROUND_TRIP_SECONDS / iteration_steps
     learning = settings.time_learning()

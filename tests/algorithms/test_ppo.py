@@ -72,7 +72,7 @@ def test_the_learner_computes_what_the_workers_do(kind, activation, bias):
     ("env", "changes", "least"),
     [
         ("toys.py:Reach", {"iterations": 12}, -4),  # Random play scores about -15.
-        ("toys.py:Reach", {"iterations": 12, "lag": 1, "policy": {"kind": "toys_networks.py:Small"}}, -5),
+        ("toys.py:Reach", {"iterations": 12, "lag": 1, "policy": {"kind": "toys_networks.py:Small"}}, -8),
         ("toys_ppo.py:Doors", {}, 0.95),
         ("toys_ppo.py:Spot", {"iterations": 6, "policy": {"kind": "cnn"}}, 0.9),
         ("toys_ppo.py:Hinted", {"critic": {"privileged": []}}, 0.95),

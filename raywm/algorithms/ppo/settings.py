@@ -188,7 +188,7 @@ class PPOExperiment(RegisteredExperiment):
         return Sizing(
             parameters=actor.size,
             jobs=jobs,
-            episodes=1,
+            episodes=self.envs,
             memory=memory,
             notes=(*notes, *getattr(actor.kind, "notes", ())),
             steps=steps,

@@ -1,5 +1,0 @@
-"""`raywm.MujocoTask` is still looked up here."""
-
-from raywm.worlds.robots.task import MujocoTask
-
-__all__ = ["MujocoTask"]
