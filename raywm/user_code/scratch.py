@@ -15,7 +15,7 @@ class Scratch:
         # A Ray that raywm starts gives its processes a folder, which is gone by the time the launch returns.
         self.path = Path(tempfile.mkdtemp(prefix="raywm-code-", dir=os.environ.get("RAYWM_TMPDIR"))).resolve()
         reader, self._lifeline = os.pipe()
-        command = ["/bin/sh", "-c", _REMOVE_LATER, self.path]
+        command = ["/bin/sh", "-c", _REMOVE_LATER, str(self.path)]
         quiet = subprocess.DEVNULL
         subprocess.run(command, stdin=reader, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=False)
         os.close(reader)

@@ -73,7 +73,7 @@ def rehearse(envs: Envs, code: Code, deadline: float, for_training: bool = True)
 
 def _worth_playing(envs: Envs) -> Envs:
     """Each environment once. Those of Gymnasium's own that differ only in their numbers count as one."""
-    chosen = {}
+    chosen: dict[str, tuple[EnvSettings, TaskSettings | None]] = {}
     for env, tasks in envs:
         if not is_gymnasiums_own(env):
             chosen.setdefault(repr((env, tasks)), (env, tasks))

@@ -90,10 +90,12 @@ def left_over(player: Player, first: Trace) -> str | None:
 
 
 def _counts(holders: list[Any]) -> dict[tuple[int, str], int]:
-    attributes = [
-        (index, *item) for index, each in enumerate(holders) for item in getattr(each, "__dict__", {}).items()
-    ]
-    return {(index, name): value for index, name, value in attributes if type(value) is int}
+    return {
+        (index, name): value
+        for index, holder in enumerate(holders)
+        for name, value in getattr(holder, "__dict__", {}).items()
+        if type(value) is int
+    }
 
 
 def drifting_wrapper(env: gym.Env, seed: int) -> str | None:
