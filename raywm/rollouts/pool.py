@@ -162,11 +162,6 @@ class Pool(ABC):
             self._reported_at = time.monotonic()
             self.on_wait(done, total)
 
-    def metrics(self) -> dict[str, Any]:
-        # TEMPORARY: until the trial loop reads `health`.
-        health = self.health()
-        return health.metrics | ({"warning": health.warnings[0]} if health.warnings else {})
-
     @abstractmethod
     def start(self, batch: Batch) -> None: ...
 

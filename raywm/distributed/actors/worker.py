@@ -27,6 +27,11 @@ class Reply:
     seconds: float
     memory_mb: float
     summary: str = ""  # That failure in one line.
+    merged: bool = False  # Its value went into another reply's.
+
+    @property
+    def succeeded(self) -> bool:
+        return not (self.error or self.trace)
 
 
 class RolloutWorker:
@@ -74,3 +79,8 @@ class RolloutWorker:
 
 
 RemoteWorker = ray.remote(RolloutWorker)
+
+
+def send(worker: Any, job: Any) -> Any:
+    """Ray's dashboard lists the call under the name of the job's class."""
+    return worker.run.options(name=type(job).__name__).remote(job)
