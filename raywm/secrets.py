@@ -51,7 +51,7 @@ class Secrets:
     def hide(self, value: Any, path: tuple[str, ...] = ()) -> Any:
         """`path` holds the names that lead to the value."""
         if isinstance(value, dict):
-            hidden = {}
+            hidden: dict[Any, Any] = {}
             for key, item in zip(value, self._hide_each(list(value.items()), path), strict=True):
                 shown = self._without_logins(key) if isinstance(key, str) else key
                 hidden[f"{shown} #{len(hidden)}" if shown in hidden else shown] = item

@@ -21,8 +21,9 @@ def export_policy(
     path = destination(out, ".safetensors", ".onnx")
     is_file = Path(source).expanduser().is_file()
     policy = read_policy(source if is_file else policy_file(open_run(source), trial, which))
+    notes: list[str] = []
     if path.suffix.lower() == ".safetensors":
-        data, notes = policy.to_bytes(), []
+        data = policy.to_bytes()
     elif policy.network.settings.own or policy.needs_render:
         # Only here does an export run code: a graph is traced from the network, and a frame comes from `render`.
         subject = open_subject(source, trial, which, env)
