@@ -33,7 +33,7 @@ def package(write):
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
 def test_a_run_carries_the_modules_and_assets_that_its_environment_needs(package, launch, name):
     run = launch(toy(env={"id": name, "max_steps": 20}))
-    assert run.info["files"] == ["mine.py", "parts/__init__.py", "parts/base.py", "toys.py", "track.json"]
+    assert run.info.files == ["mine.py", "parts/__init__.py", "parts/base.py", "toys.py", "track.json"]
     shutil.rmtree(package)
     assert held_out(run, 2)["lengths"] == [7, 7]
 

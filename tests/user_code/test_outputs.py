@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,3 +73,13 @@ def test_a_killed_process_leaves_no_copy(tmp_path):
     while list(tmp_path.iterdir()) and time.monotonic() < give_up:
         time.sleep(0.02)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_rows_of_every_worker_are_kept(project, tmp_path, shared_ray):
+    experiment = project.experiment(LOGGING, {"best.txt": "old", "logs/episodes.csv": ""})
+    run = raywm.launch(experiment, {"env.kwargs.absolute": str(tmp_path / "all.csv"), "workers": 2}, tmp_path / "run")
+    kept = [path.read_text().count("\n") for path in run.path.glob("outputs/*/logs/episodes.csv")]
+    resets = Counter((tmp_path / "all.csv").read_text().split())
+    # The first two processes are the check's.
+    assert sorted(kept) == sorted(list(resets.values())[2:])
