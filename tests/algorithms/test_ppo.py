@@ -21,7 +21,7 @@ from tests.toys import Spaces
 
 def ppo(env="toys.py:Reach", iterations=3, **changes):
     env = {"id": env, "lockstep": True} if isinstance(env, str) else env
-    sizes = {"envs": 8, "segment": 32, "block": 4, "batch_size": 64, "resources": {"threads": 1}}
+    sizes = {"envs": 8, "segment_steps": 32, "block": 4, "batch_size": 64, "resources": {"threads": 1}}
     return {"algorithm": "ppo", "env": env, "workers": 0, "stop": {"iterations": iterations}} | sizes | changes
 
 
@@ -93,7 +93,7 @@ def test_only_the_critic_sees_what_is_privileged(launch, tmp_path):
 @pytest.mark.parametrize("actions", Spaces.ACTIONS)
 def test_every_action_is_legal(launch, actions):
     env = {"id": "toys.py:Spaces", "kwargs": {"actions": actions}, "lockstep": True}
-    run = launch(ppo(env, 2, segment=6, eval={"episodes": 1}))
+    run = launch(ppo(env, 2, segment_steps=6, eval={"episodes": 1}))
     assert np.isfinite(column(run, "kl")).all()
 
 
@@ -114,7 +114,7 @@ def test_a_resumed_run_is_the_unbroken_one(launch, lag):
 def test_the_sizes_follow_the_cost_of_a_step(step_seconds, given, expected):
     plan = load_plan({"algorithm": "ppo", "env": "CartPole-v1", "stop": {"iterations": 1}} | given)
     fitted = plan.first.fitted_to(step_seconds)
-    assert (fitted.envs, fitted.segment, fitted.block, fitted.lag) == expected
+    assert (fitted.envs, fitted.segment_steps, fitted.block, fitted.lag) == expected
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ class PPO(Algorithm):
 
     def _play(self, actor: Explorer) -> PendingSegment:
         cut = self.settings.train_steps
-        return self._streams.advance(actor, self.settings.segment, cut and length_at(cut, self.clock))
+        return self._streams.advance(actor, self.settings.segment_steps, cut and length_at(cut, self.clock))
 
     def _take_in(self, segment: Segment) -> None:
         self._masked |= segment.allowed is not None
@@ -90,7 +90,7 @@ class PPO(Algorithm):
             self._sight = replace(self._sight, normaliser=self._whole_network.for_images(merged))
 
     def finish(self) -> int:
-        return self.settings.envs * self.settings.segment if self._playing else 0
+        return self.settings.envs * self.settings.segment_steps if self._playing else 0
 
     def policy(self) -> Policy:
         """Without noise: the means, and the likeliest discrete actions unless `policy.sample` is set."""

@@ -61,7 +61,7 @@ class PPOExperiment(RegisteredExperiment):
     """Train over a family of tasks: ranges for MuJoCo, or `{}` for the environment's own `sample_task`."""
     envs: Size = 64
     """Live episodes. Default: 64, or 16 where a step is costly or each needs a process of its own."""
-    segment: Size = 64
+    segment_steps: Size = 64
     """Steps that each takes in an iteration. Default: those that make 4,096 in all, or 512 where a step is costly."""
     block: Size = 32
     """Live episodes in one job. Default: 1 for a costly step or one instance a process, and otherwise 32."""
@@ -114,7 +114,7 @@ class PPOExperiment(RegisteredExperiment):
             chosen |= {"epochs": 10, "batch_size": 128, "lag": 1}
         steps = 512 if costly else 4096
         envs = self.envs if "envs" in self.model_fields_set else chosen["envs"]
-        chosen["segment"] = max(16, steps // envs)
+        chosen["segment_steps"] = max(16, steps // envs)
         return self.model_copy(update={key: chosen[key] for key in chosen.keys() - self.model_fields_set})
 
     def training_world(self) -> RealWorld:
@@ -179,11 +179,11 @@ class PPOExperiment(RegisteredExperiment):
                 "ppo trains no recurrent network. Add the wrapper FrameStackObservation, or use algorithm: es.",
                 "policy.kind",
             )
-        steps = self.envs * self.segment
+        steps = self.envs * self.segment_steps
         memory = 40 * steps * (described.inputs + actor.outputs) + 16 * (actor.size + self.critic_network().size)
         require_memory(memory, f"an iteration of {steps:,} steps", "envs")
         jobs = math.ceil(self.envs / self.block)
-        notes = [f"An iteration is {self.segment} steps of {self.envs} live episodes, in {jobs} jobs."]
+        notes = [f"An iteration is {self.segment_steps} steps of {self.envs} live episodes, in {jobs} jobs."]
         notes += [f"Only the critic sees the observation's {key}." for key in self.privileged_keys()]
         return Sizing(
             parameters=actor.size,
