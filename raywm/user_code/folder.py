@@ -199,7 +199,7 @@ def _remove(scratch: Scratch, outputs: Outputs | None, owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's copy alone.
         with contextlib.closing(scratch):
             if outputs:
-                outputs.finish()
+                outputs.save()
 
 
 _active: Folder | None = None
@@ -223,7 +223,7 @@ def release() -> None:
     if _active is None:
         return
     if _active.outputs:
-        _active.outputs.finish()
+        _active.outputs.save()
     copy = weakref.ref(_active)
     switch_to(None)
     if copy():

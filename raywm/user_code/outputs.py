@@ -9,13 +9,17 @@ import os
 import stat
 import threading
 import time
+import weakref
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-PAUSE = 50  # Between two looks at a copy, this many times as long passes as a look takes.
+import psutil
+
+PAUSE = 100  # Between two looks at a copy, this many times as long passes as a look takes.
+_WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Outputs:
         self._folder = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         self._stamps = stamps(root)
         self._kept: dict[str, tuple[int, int]] = {}  # The length and checksum of what the run has of each file.
+        self._held: dict[int, str] = {}  # The files of the copy that this process has open, by descriptor.
+        self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._due = 0.0
         self._owner = os.getpid()  # A forked child shares the copy, and leaves it to its parent.
         self._lock = threading.Lock()
@@ -72,24 +78,26 @@ class Outputs:
 
     def save(self) -> None:
         with self._lock:
-            began = time.monotonic()
+            began = time.thread_time()
+            self._flush()
             before, self._stamps = self._stamps, stamps(self._root)
             for path in {path for path, _ in self._stamps.items() ^ before.items()}:
                 keep([self._change(path)])
-            self._due = time.monotonic() + PAUSE * (time.monotonic() - began)
+            self._due = time.monotonic() + PAUSE * (time.thread_time() - began)
 
-    def finish(self) -> None:
-        """Also save what waits in the buffers of files that the code never closes."""
-        self.save()
-        if not self._kept:
-            return
-        for each in gc.get_objects():
-            if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-                with contextlib.suppress(OSError, ValueError):
-                    if stat.S_ISREG(os.fstat(each.fileno()).st_mode):
-                        each.flush()
-        ctypes.CDLL(None).fflush(None)
-        self.save()
+    def _flush(self) -> None:
+        """Many environments never close their log, and a worker that is ended has no time to."""
+        held = {each.fd: each.path for each in psutil.Process().open_files() if each.path.startswith(f"{self._root}/")}
+        if held and held != self._held:
+            files: list[Any] = [each for each in gc.get_objects() if type(each) in _WRITERS]
+            self._writers = weakref.WeakSet(files)
+        self._held = held
+        for file in list(self._writers) if held else ():
+            with contextlib.suppress(OSError, ValueError):  # It has been closed, or has no descriptor.
+                if file.fileno() in held:
+                    file.flush()
+        if held:
+            ctypes.CDLL(None).fflush(None)
 
     def _change(self, path: str) -> Change:
         name = os.path.join(self._folder, os.path.relpath(path, self._root))
