@@ -1,4 +1,4 @@
-"""What `server_speed` runs in each tree, so it uses only names that every revision has.
+"""What `server_speed` runs in each tree.
 
 Its arguments are the server's device, which is empty for no server, and the cases as JSON.
 """
@@ -12,11 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import ray
 
-from raywm.distributed.actors.model_server import RemoteServer
-from raywm.distributed.actors.pool import Stored
-from raywm.distributed.actors.served import ServedModels
 from raywm.models.inference import LocalModels, ModelRef, version_of
 from raywm.models.world_model import Sizes, WorldModel
+
+try:
+    from raywm.distributed.actors.model_server import RemoteServer
+    from raywm.distributed.actors.pool import Stored
+    from raywm.distributed.actors.served import ServedModels
+except ModuleNotFoundError:  # In the tree of an earlier revision.
+    from raywm.actors.model_server import RemoteServer
+    from raywm.actors.pool import Stored
+    from raywm.actors.served import ServedModels
 
 THREADS = 4
 SECONDS = 1.0
