@@ -8,12 +8,14 @@ delay large messages. Each side shows that it has the key before the other unpic
 """
 
 import os
+import pickle
 import secrets
 import socket
 import struct
 from dataclasses import dataclass, field
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
+from typing import Any
 
 HANDSHAKE_SECONDS = 30
 SILENT = (TimeoutError, BlockingIOError)  # What a wait that passes its limit raises.
@@ -25,6 +27,11 @@ class Address:
     host: str
     port: int
     key: bytes = field(repr=False)
+
+
+class _ArrayConnection(Connection):
+    def send(self, obj: Any) -> None:
+        self.send_bytes(pickle.dumps(obj, protocol=5))  # The default protocol copies each array once more.
 
 
 def listen(host: str) -> tuple[socket.socket, Address]:
@@ -58,7 +65,7 @@ def _connection(peer: socket.socket, seconds: int) -> Connection:
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
     _limit_waits(peer, seconds)
-    return Connection(os.dup(peer.fileno()))
+    return _ArrayConnection(os.dup(peer.fileno()))
 
 
 def _limit_waits(peer: socket.socket, seconds: int) -> None:
