@@ -63,7 +63,7 @@ def test_servers_agree_with_local_models_and_survive_a_kill(shared_ray):
         os.kill(before["pid"], signal.SIGKILL)
         assert np.allclose(actions_taken(pool), expected, atol=1e-4)
         assert ray.get(server.report.remote())["pid"] != before["pid"]
-        assert pool.metrics()["worker_restarts"] == 0
+        assert pool.health().metrics["worker_restarts"] == 0
     finally:
         pool.close()
 
