@@ -200,7 +200,7 @@ def measure(env: str, members: int, episodes: int, store: Store) -> dict:
             algorithm.iterate(Clock(generation))
         rows.append((time.monotonic() - wall, time.process_time() - process, time.thread_time() - thread))
     pool.close()
-    wall, process, thread = np.median(rows[WARM_UP:], axis=0)
+    wall, process, thread = np.median(rows[WARM_UP:], axis=0).tolist()
     work = measured.episode_seconds * each
     return {
         "Environment": env,

@@ -205,11 +205,6 @@ class Retries:
         warnings, self._warnings = self._warnings, []
         return Health(metrics | ({"job_retries": self._count} if self._count else {}), warnings)
 
-    def metrics(self) -> dict[str, Any]:
-        # TEMPORARY: until the off-policy collector runs on the pool.
-        health = self.health()
-        return health.metrics | ({"warning": health.warnings[0]} if health.warnings else {})
-
 
 def failed(trace: str) -> RunError:
     return RunError(f"A job failed {ATTEMPTS} times. The last time:\n{trace}")

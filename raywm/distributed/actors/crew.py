@@ -1,5 +1,6 @@
 """A pool's actors, and the calls that reach them. No call waits: its answer becomes an event."""
 
+import contextlib
 import itertools
 import queue
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from raywm.distributed.actors.model_server import RemoteServer
 from raywm.distributed.actors.placement import Layout
 from raywm.distributed.actors.relay import Merge, RemoteRelay, Report
 from raywm.distributed.actors.worker import RemoteWorker, send
-from raywm.user_code import Code
+from raywm.user_code import Code, outputs
 from raywm.worlds.real import make
 
 DIRECT_WORKERS = 64  # A pool of more workers than this starts a relay on each node.
@@ -49,7 +50,7 @@ class Crew:
 
     def stop(self, index: int, gently: bool) -> None:
         if gently:
-            ray.wait([self._workers[index].close.remote()], timeout=CLOSE_SECONDS)
+            self._close_environments([index])
         ray.kill(self._workers[index])
 
     def probe(self, index: int, answer: Callable[[str | Exception], None]) -> None:
@@ -78,11 +79,17 @@ class Crew:
 
     def close(self, idle: list[int]) -> None:
         """Only the idle workers are given time to close their environments."""
-        closing = [self._workers[index].close.remote() for index in idle]
-        if closing:
-            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
+        if idle:
+            self._close_environments(idle)
         for actor in (*self._workers.values(), *(relay.actor for relay in self._relays.values()), *self.servers):
             ray.kill(actor)
+
+    def _close_environments(self, indices: list[int]) -> None:
+        closing = [self._workers[index].close.remote() for index in indices]
+        closed, _ = ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
+        for answer in closed:
+            with contextlib.suppress(ray.exceptions.RayError):
+                outputs.keep(ray.get(answer))
 
     def _new_worker(self, index: int) -> Any:
         own = index * len(self.servers) // self._layout.workers

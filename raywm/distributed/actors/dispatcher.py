@@ -11,10 +11,11 @@ from raywm.distributed.actors.relay import Report
 from raywm.distributed.actors.worker import Reply
 from raywm.errors import RunError
 from raywm.rollouts.pool import ATTEMPTS, Batch, Deadline, Health, Retries, failed
-from raywm.user_code import guards
+from raywm.user_code import guards, outputs
 
 DEATHS = 6  # Of workers under one job, before the job is blamed.
 GRACE = 2.0  # Seconds that a dropped job may go on for: about as long as its worker would take to start again.
+HEAD_START = 0.05  # Seconds for which a background job waits, so that what the caller submits next goes first.
 STALL = 1.0  # Seconds between two looks at the deadlines that show that this process was held up.
 
 
@@ -55,6 +56,7 @@ class Dispatcher:
         self._batches: set[Batch] = set()  # Those that have not ended.
         self._queue: deque[_Ticket] = deque()
         self._background: deque[_Ticket] = deque()
+        self._background_from = 0.0
         self._retries = Retries()
         self._restarts = 0
         self._busy_seconds = 0.0
@@ -71,6 +73,8 @@ class Dispatcher:
     def add(self, batch: Batch) -> None:
         if not self._batches:
             self._served_at = time.monotonic()
+        if batch.background and not self._background:
+            self._background_from = time.monotonic() + HEAD_START
         self._batches.add(batch)
         self._queue_of(batch).extend(_Ticket(batch, index) for index in range(len(batch.jobs)))
 
@@ -101,9 +105,9 @@ class Dispatcher:
 
     # Handing out jobs.
 
-    def dispatch(self, background: bool) -> None:
-        """Give a job to each free worker. Background jobs start only if `background` is set, or a caller waits."""
-        background = bool(self._background) and (background or self.awaited is not None)
+    def dispatch(self) -> None:
+        """Give a job to each free worker."""
+        background = bool(self._background) and (self.awaited is not None or time.monotonic() >= self._background_from)
         # A whole episode on a stream's worker would hold up all the streams, so a spare worker is better.
         hurried = self.awaited is not None and self.awaited.background
         spare_streams = background and not hurried and not all(worker.has_streams for worker in self._workers)
@@ -166,6 +170,8 @@ class Dispatcher:
                 self._handle_death(worker, ticket, reply)
                 continue
             worker.running.remove(ticket)
+            if reply.written:
+                outputs.keep(reply.written)
             self._busy_seconds += reply.seconds
             self._memory_mb = max(self._memory_mb, reply.memory_mb)
             worker.worn |= bool(reply.trace) or reply.memory_mb > self._resources.worker_memory_mb

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 import ray
@@ -70,15 +69,14 @@ class RayPool(Pool):
             if self._closed:
                 raise RunError("The pool is closed.")
             self._dispatcher.add(batch)
-            # Background jobs wait for the next tick, so that the jobs which the caller submits next go first.
-            self._dispatcher.dispatch(background=False)
+            self._dispatcher.dispatch()
 
     def wait(self, batch: Batch, progress: tuple[int, int] | None = None) -> None:
         try:
             if not batch.ended.is_set():
                 with self._lock:
                     self._dispatcher.awaited = batch
-                    self._dispatcher.dispatch(background=True)
+                    self._dispatcher.dispatch()
             super().wait(batch, progress)
         except BaseException:
             with self._lock:
@@ -111,11 +109,10 @@ class RayPool(Pool):
             with self._lock:
                 if self._closed or not ray.is_initialized():
                     return
-                ticked = time.monotonic() >= tick
-                if ticked:
+                if time.monotonic() >= tick:
                     tick = time.monotonic() + TICK
                     events.append(self._dispatcher.check_deadlines)
-                for event in (*events, partial(self._dispatcher.dispatch, background=ticked)):
+                for event in (*events, self._dispatcher.dispatch):
                     try:
                         event()
                     except Exception as error:  # Only a caller that waits can raise it.

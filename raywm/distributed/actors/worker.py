@@ -3,8 +3,7 @@
 import os
 import threading
 import time
-import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
@@ -15,7 +14,7 @@ from raywm.distributed.actors.signals import unblock_for_user_code
 from raywm.errors import InputError, RunError
 from raywm.models.inference import LocalModels, Models
 from raywm.rollouts.pool import memory_mb, one_thread
-from raywm.user_code import Code
+from raywm.user_code import Code, guards, outputs, variables
 from raywm.worlds.real import instances, make
 
 
@@ -27,6 +26,7 @@ class Reply:
     seconds: float
     memory_mb: float
     summary: str = ""  # That failure in one line.
+    written: list[outputs.Change] = field(default_factory=list)  # To files, if the run is on another node.
     merged: bool = False  # Its value went into another reply's.
 
     @property
@@ -68,14 +68,17 @@ class RolloutWorker:
                 with user_code.inside():
                     value = job.run(self._models)
             except (InputError, RunError) as lasting:
-                error = lasting
+                error = variables.hidden_in(lasting)
             except (Exception, SystemExit) as fault:
-                trace = traceback.format_exc()
-                summary = traceback.format_exception_only(fault)[-1].strip()
-        return Reply(value, error, trace, time.monotonic() - began, memory_mb(), summary)
+                cause = guards.Exited.instead_of(fault) if isinstance(fault, SystemExit) else fault
+                trace = guards.explain(cause.with_traceback(fault.__traceback__))
+                summary = guards.summary(cause)
+        return Reply(value, error, trace, time.monotonic() - began, memory_mb(), summary, outputs.unsent())
 
-    def close(self) -> None:
+    def close(self) -> list[outputs.Change]:
         instances.close_all()
+        user_code.release()
+        return outputs.unsent()
 
 
 RemoteWorker = ray.remote(RolloutWorker)

@@ -68,14 +68,14 @@ class Cluster(Pool):
                 self.calls.remove(call)
                 call.take(call.answer)
             self.dispatcher.check_deadlines()
-            self.dispatcher.dispatch(background=True)
+            self.dispatcher.dispatch()
 
     def monotonic(self):
         return self.now
 
     def start(self, batch):
         self.dispatcher.add(batch)
-        self.dispatcher.dispatch(background=False)
+        self.dispatcher.dispatch()
 
     def wait(self, batch, progress=None):
         self.dispatcher.awaited = batch
