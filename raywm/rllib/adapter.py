@@ -4,19 +4,19 @@ import contextlib
 import os
 from typing import Any
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
 from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.experiment import Experiment
-from raywm.rllib.config import PoolConfig
 from raywm.schedules import Clock
 
 
 class RLlibAdapter:
-    """Stands in for `core` in the trial loop. An iteration is one `train()`, and all else goes straight to `core`."""
+    """Stands in for `rllib.core` in the trial loop. An iteration is one `train()`; all else goes to the core."""
 
-    def __init__(self, settings: Experiment, host: Host, config: PoolConfig) -> None:
-        self._core = settings.build(host)
-        config.environment(settings.env.id)
-        self.rllib = config.algo_class(config, hosted=self._core)
+    def __init__(self, settings: Experiment, host: Host, config: AlgorithmConfig) -> None:
+        config.experimental(_validate_config=False)  # The settings have been checked, and none is read from it.
+        self.rllib = config.algo_class(config, hosted=settings.build(host))
         with contextlib.suppress(OSError):  # RLlib makes an empty folder in ~/ray_results for each Algorithm.
             os.rmdir(self.rllib.logdir)
 
@@ -26,4 +26,4 @@ class RLlibAdapter:
         return self.rllib.latest
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._core, name)
+        return getattr(self.rllib.core, name)

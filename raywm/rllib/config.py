@@ -1,52 +1,39 @@
-"""An AlgorithmConfig whose settings are an experiment's, and which refuses what it would not honour."""
+"""An AlgorithmConfig whose settings are an experiment's."""
 
-from typing import Any, ClassVar, Self
+import copy
+from typing import Any, ClassVar, Self, get_args
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.utils import force_list
 
+from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.off_policy.settings import OffPolicyExperiment
-from raywm.errors import InputError, nearest
-from raywm.rllib.module import ActorHolder, ActorModule
+from raywm.algorithms.registry import parse_experiment
+from raywm.errors import InputError
+from raywm.rllib import options
+from raywm.rllib.adapter import RLlibAdapter
+from raywm.rllib.learner import CoreLearner
+from raywm.rllib.module import ActorModule
+from raywm.schedules import Schedule
 from raywm.settings import Settings
 from raywm.stored import Tree
+from raywm.upgrade import learners as older_settings
+from raywm.upgrade import rllib as older
 
-CALLBACKS = (
-    *("on_algorithm_init", "on_train_result", "on_episode_end"),
-    *("on_evaluate_start", "on_evaluate_end", "on_checkpoint_loaded"),
-)
-HONOURED = {
-    *("env", "env_config", "seed", "num_env_runners", "num_gpus_per_learner", "placement_strategy", "callbacks"),
-    *("evaluation_interval", "evaluation_duration", "metrics_num_episodes_for_smoothing", "log_level", "log_sys_usage"),
-    *("min_time_s_per_iteration", "min_sample_timesteps_per_iteration"),
-    *(f"callbacks_{name}" for name in CALLBACKS),
-}
-_SET_BY_RLLIB = {
-    "_rl_module_spec",
-    "simple_optimizer",
-    "worker_index",
-    "_is_atari",
-    "_per_module_overrides",
-    "_prior_exploration_config",
-}
-_INSTEAD = {
-    "lr": "actor_lr and critic_lr",
-    "train_batch_size": "batch_size",
-    "train_batch_size_per_learner": "batch_size",
-    "model": "policy and critic",
-    "model_config": "policy and critic",
-    "replay_buffer_config": "replay_size",
-    "evaluation_num_env_runners": "num_env_runners, whose actors also evaluate",
-}
 _ENV_OPTIONS = ("wrappers", "max_steps", "terminated", "lockstep", "simulator")
-_RENAMED = {
+_RESOURCE_OPTIONS = ("threads", "model_servers", "deadline", "worker_memory_mb", "wait")
+_RLLIB_NAMES = {
     "workers": "num_env_runners",
     "eval.episodes": "evaluation_duration",
     "resources.gpus": "num_gpus_per_learner",
+    "env.kwargs": "env_config",
 }
+
+
+def rllib_name(key: str | None) -> str | None:
+    """What a user of RLlib calls the setting that an error names."""
+    return _RLLIB_NAMES.get(key or "", key)
 
 
 class PoolConfig(AlgorithmConfig):
@@ -54,89 +41,112 @@ class PoolConfig(AlgorithmConfig):
 
     experiment_class: ClassVar[type[OffPolicyExperiment]]
     algorithm_name: ClassVar[str]
-    stochastic_actor: ClassVar[bool] = False
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
-        self.normalize_actions = False  # the module gives actions in the environment's own units
-        self.log_sys_usage = False
+        vars(self).update(copy.deepcopy(options.DEFAULTS))
         self.env_options: Tree = {}
         self.resource_options: Tree = {}
+        self._recorded: Tree = {}  # A checkpoint's settings, if they are now those of another algorithm.
+        if "envs" in self.setting_names():
+            self.num_envs_per_env_runner = None  # `envs` decides.
         for name in self.setting_names():
-            default = self.experiment_class.model_fields[name].default
+            default = self.experiment_class.model_fields[name].get_default(call_default_factory=True)
             setattr(self, name, default.dump() if isinstance(default, Settings) else default)
 
     @classmethod
     def setting_names(cls) -> list[str]:
-        return [
-            *(name for name in cls.experiment_class.model_fields if name not in Experiment.model_fields),
-            "inference",
-        ]
+        own = [name for name in cls.experiment_class.model_fields if name not in Experiment.model_fields]
+        return [*own, "inference"]
+
+    @property
+    def train_batch_size_per_learner(self) -> int:
+        return self.batch_size
+
+    @train_batch_size_per_learner.setter
+    def train_batch_size_per_learner(self, size: int) -> None:
+        self.batch_size = size
 
     def training(self, **settings: Any) -> Self:
         """A dict changes only the keys of its group that it names."""
-        if "train_batch_size_per_learner" in settings:
-            settings["batch_size"] = settings.pop("train_batch_size_per_learner")
-        # RLlib itself passes these two when it copies a config; `validate` refuses a change to them.
-        super().training(**{name: settings.pop(name) for name in ("model", "optimizer") if name in settings})
         for name, value in settings.items():
-            if name not in self.setting_names():
+            if name in ("model", "optimizer"):  # RLlib itself passes these when it copies a config.
+                super().training(**{name: value})
+            elif name == "train_batch_size_per_learner":
+                self.batch_size = value
+            elif name not in self.setting_names():
                 raise self._refusal(name)
-            before = getattr(self, name)
-            setattr(self, name, before | value if isinstance(before, dict) and isinstance(value, dict) else value)
+            elif isinstance(value, dict) and _group(self.experiment_class, name):
+                setattr(self, name, getattr(self, name) | value)
+            else:
+                setattr(self, name, value)
         return self
 
-    def environment(self, *arguments: Any, **options: Any) -> Self:
+    def environment(self, *arguments: Any, **given: Any) -> Self:
         """Also takes an experiment's `wrappers`, `max_steps`, `terminated`, `lockstep` and `simulator`."""
-        self.env_options = self.env_options | {name: options.pop(name) for name in _ENV_OPTIONS if name in options}
-        return super().environment(*arguments, **options)
+        self.env_options = self.env_options | {name: given.pop(name) for name in _ENV_OPTIONS if name in given}
+        return super().environment(*arguments, **given)
 
-    def resources(self, **options: Any) -> Self:
+    def resources(self, **given: Any) -> Self:
         """Also takes an experiment's `threads`, `model_servers`, `deadline`, `worker_memory_mb` and `wait`."""
-        own = ("threads", "model_servers", "deadline", "worker_memory_mb", "wait")
-        self.resource_options = self.resource_options | {name: options.pop(name) for name in own if name in options}
-        return super().resources(**options)
+        own = {name: given.pop(name) for name in _RESOURCE_OPTIONS if name in given}
+        self.resource_options = self.resource_options | own
+        return super().resources(**given)
 
     def experiment(self, env: Tree | None = None) -> OffPolicyExperiment:
         """These settings as an experiment. Until `env` names the environment, a placeholder does."""
+        own = self._recorded or {name: getattr(self, name) for name in self.setting_names()}
         document = {
             "algorithm": self.algorithm_name,
+            **_with_schedules(self.experiment_class, copy.deepcopy(own)),
             "env": (env or {"id": "unnamed"}) | self.env_options,
-            "stop": {"iterations": 2**62},  # the caller decides
-            "seed": 0 if self.seed is None else self.seed,
+            "stop": {"iterations": 2**62},  # The caller decides.
+            "seed": self.seed or 0,  # An Algorithm draws one first, if there is none.
             "workers": self.num_env_runners,
             "eval": {"episodes": self.evaluation_duration},
             "resources": self.resource_options | {"gpus": self.num_gpus_per_learner},
         }
+        if "envs" in own and self.num_envs_per_env_runner is not None:
+            document["envs"] = self._count_envs(own["envs"])
+        older_settings.settings(document)
         try:
-            return self.experiment_class.parse(document | {name: getattr(self, name) for name in self.setting_names()})
+            settings = parse_experiment(document)
         except InputError as error:
-            raise InputError(error.message, _RENAMED.get(error.key or "", error.key)) from None
+            raise InputError(error.message, rllib_name(error.key)) from None
+        if settings.workers == "auto":
+            raise InputError("must be a number.", "num_env_runners")
+        if settings.resources.gpus > 1 and not settings.uses_servers:
+            raise InputError("is above 1, and a learner uses one GPU. Lower it.", "num_gpus_per_learner")
+        assert isinstance(settings, OffPolicyExperiment)
+        return settings
+
+    def _count_envs(self, envs: int | str) -> int:
+        if not isinstance(self.num_envs_per_env_runner, int) or not isinstance(self.num_env_runners, int):
+            raise InputError("must be a whole number, as must num_env_runners.", "num_envs_per_env_runner")
+        total = self.num_envs_per_env_runner * max(1, self.num_env_runners)
+        if envs not in ("auto", total):
+            raise InputError(f"makes {total} live episodes, and envs is {envs}. Give one.", "num_envs_per_env_runner")
+        return total
 
     def validate(self) -> None:
-        if self.in_evaluation:  # RLlib's own altered copy, which nothing here runs on
+        if not self._validate_config:
             return
         if self.env is None:
             raise InputError("is required. Call environment() with an id, a class or a registered name.", "env")
-        free = HONOURED | _SET_BY_RLLIB | {"env_options", "resource_options", *self.setting_names()}
-        defaults = type(self)().to_dict()
-        for name, value in self.to_dict().items():
-            if name in free or name.startswith("__"):
-                continue
-            if name not in defaults or _plain(value) != _plain(defaults[name]):
-                raise self._refusal(name.lstrip("_"))
-        for kind in force_list(self.callbacks_class):
-            for name in (name for name in vars(RLlibCallback) if name.startswith("on_") and name not in CALLBACKS):
-                if isinstance(kind, type) and getattr(kind, name, None) is not getattr(RLlibCallback, name):
-                    raise InputError(f"{name} would never be called. These are: {', '.join(CALLBACKS)}.", "callbacks")
+        own = {"env_options", "resource_options", "_recorded", *self.setting_names()}
+        if "envs" in own:
+            own.add("num_envs_per_env_runner")
+        if name := options.first_unhonoured(self.to_dict(), type(self)().to_dict(), own):
+            raise self._refusal(name)
+        options.check_callbacks(self.callbacks_class)
         self.experiment()
 
     def _refusal(self, name: str) -> InputError:
-        known = AlgorithmConfig().to_dict()
-        if name in _INSTEAD or name in known or f"_{name}" in known:
-            instead = f"Use {_INSTEAD[name]}." if name in _INSTEAD else "Leave it at its default."
-            return InputError(f"is an RLlib option that {self.algorithm_name} does not honour. {instead}", name)
-        return InputError(f"unknown setting. {nearest(name, self.setting_names())}", name)
+        return options.refusal(name, self.algorithm_name, self.setting_names())
+
+    def adapt(self, settings: OffPolicyExperiment, host: Host) -> RLlibAdapter:
+        """The algorithm of a trial of `raywm launch`."""
+        return RLlibAdapter(settings, host, self)
 
     def get_state(self) -> Tree:
         # RLlib drops every value of -1, its mark for a deprecated option, and that is a common target entropy.
@@ -144,19 +154,32 @@ class PoolConfig(AlgorithmConfig):
 
     @classmethod
     def from_state(cls, state: Tree) -> Self:
-        config = super().from_state(state)
-        del vars(config)["class"]  # which RLlib leaves behind as if it were a setting
+        kind = state["class"]
+        rllib_options = {"class", *vars(kind()), *vars(AlgorithmConfig())} - set(kind.setting_names())
+        config = super().from_state(older.config(state, kind.algorithm_name, rllib_options))
+        del vars(config)["class"]  # RLlib leaves it behind as if it were a setting.
         return config
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=ActorModule)
 
-    def get_default_learner_class(self) -> type[ActorHolder]:
-        return ActorHolder
+    def get_default_learner_class(self) -> type[CoreLearner]:
+        return CoreLearner
 
 
-def _plain(value: Any) -> Any:
-    """Tune and checkpoints may turn a tuple into a list."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
+def _group(kind: type[Settings], name: str) -> type[Settings] | None:
+    """The class of the settings under this name, if it is a group of them."""
+    annotation = kind.model_fields[name].annotation
+    return annotation if isinstance(annotation, type) and issubclass(annotation, Settings) else None
+
+
+def _with_schedules(kind: type[Settings], values: Tree) -> Tree:
+    """RLlib writes a schedule as `[[real steps, value], ...]`."""
+    for name in values.keys() & kind.model_fields.keys():
+        value = values[name]
+        has_points = isinstance(value, list | tuple) and all(isinstance(point, list | tuple) for point in value)
+        if has_points and Schedule in get_args(kind.model_fields[name].annotation):
+            values[name] = {"env_steps": value}
+        elif isinstance(value, dict) and (group := _group(kind, name)):
+            _with_schedules(group, value)
+    return values

@@ -1,25 +1,29 @@
-"""RLlib's ways to name an environment, as raywm's."""
+"""RLlib's ways to name an environment as raywm's, and the reverse."""
 
+import contextlib
 import functools
 import inspect
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from ray.rllib.env.env_context import EnvContext
 
-from raywm.spaces import parts
+from raywm import spaces
+from raywm.algorithms.experiment import Experiment
 from raywm.stored import Tree
-from raywm.worlds.real.description import EnvDescription
-from raywm.worlds.real.make import FACTORIES
+from raywm.worlds.real.make import FACTORIES, make_env
 
 
-def name_environment(env: Any, env_config: Tree, creator: Callable[[EnvContext], gym.Env]) -> Tree:
+@contextlib.contextmanager
+def named_environment(env: Any, env_config: Tree, creator: Callable[[EnvContext], gym.Env]) -> Iterator[Tree]:
     """The `id` and `kwargs` for an id, a class or a `register_env` name. `creator` is what RLlib made of it."""
     unregistered = isinstance(creator, functools.partial) and creator.keywords.get("env_descriptor") == env
     if isinstance(env, str) and (unregistered or ":" in env):
-        return {"id": env, "kwargs": dict(env_config)}
+        yield {"id": env, "kwargs": dict(env_config)}
+        return
     if isinstance(env, str):
         factory = functools.partial(creator, EnvContext(env_config, 0))
     elif _takes_config(env):
@@ -29,7 +33,10 @@ def name_environment(env: Any, env_config: Tree, creator: Callable[[EnvContext],
     # Built environments are cached by id, and one name may stand for different things over time.
     name = f"{getattr(env, '__name__', env)}#{uuid.uuid4().hex[:8]}"
     FACTORIES[name] = factory
-    return {"id": name}
+    try:
+        yield {"id": name}
+    finally:
+        del FACTORIES[name]
 
 
 def _takes_config(kind: type) -> bool:
@@ -38,22 +45,41 @@ def _takes_config(kind: type) -> bool:
     return first.endswith(("config", "cfg", "context", "ctx"))
 
 
-def _without_text(space: gym.Space) -> gym.Space:
-    children = parts(space)
-    return gym.spaces.Tuple(_without_text(part) for _, part in children) if children else space
-
-
-class SpacesOnly(gym.Env):
-    """Shows RLlib's EnvRunner the spaces, so that it builds no second instance of the user's environment."""
+class RunnerEnv(gym.Env):
+    """The environment of RLlib's own EnvRunner. Training does not use it, so it is built at its first reset."""
 
     def __init__(self, config: Tree) -> None:
-        self.observation_space, self.action_space = config["observation_space"], config["action_space"]
+        self._settings = config["env"]
+        self._space = config["observation_space"]
+        self._env: gym.Env | None = None
+        self.action_space = config["action_space"]
+        self.observation_space = self._space
+        if not isinstance(self._space, gym.spaces.Box):
+            self.observation_space = gym.spaces.Box(-np.inf, np.inf, (spaces.flat_size(self._space),))
 
     @staticmethod
-    def config_for(described: EnvDescription) -> Tree:
-        space = described.observation_space
-        flat = space if isinstance(space, gym.spaces.Box) else gym.spaces.flatten_space(_without_text(space))
-        return {"observation_space": flat, "action_space": described.action_space}
+    def config_for(settings: Experiment) -> Tree:
+        return {
+            "env": settings.env,
+            "observation_space": settings.described.observation_space,
+            "action_space": settings.described.action_space,
+        }
 
-    def reset(self, **kwargs: Any) -> Any:
-        raise NotImplementedError("raywm's rollout actors play the episodes. Use train(), evaluate() or get_module().")
+    def reset(self, *, seed: int | None = None, options: Tree | None = None) -> tuple[np.ndarray, Tree]:
+        if self._env is None:
+            self._env = make_env(self._settings)
+        observation, info = self._env.reset(seed=seed, options=options)
+        return self._shown(observation), info
+
+    def step(self, action: np.ndarray) -> Any:
+        assert self._env is not None
+        observation, *outcome = self._env.step(action)
+        return self._shown(observation), *outcome
+
+    def _shown(self, observation: Any) -> np.ndarray:
+        flat = spaces.flatten(self._space, observation)
+        return flat.reshape(self.observation_space.shape or ()).astype(self.observation_space.dtype)
+
+    def close(self) -> None:
+        if self._env is not None:
+            self._env.close()

@@ -1,4 +1,4 @@
-"""The actor as an RLModule, and the Learner that holds it."""
+"""The actor as an RLModule."""
 
 from itertools import pairwise
 from typing import Any
@@ -6,25 +6,19 @@ from typing import Any
 import gymnasium as gym
 import torch
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
-from torch.nn import functional
 
-from raywm.algorithms.off_policy.settings import OffPolicyExperiment
+from raywm.algorithms.off_policy.algorithm import OffPolicy
+from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.models.actors import tanh_gaussian
+from raywm.models.mlp import ACTIVATIONS
 from raywm.spaces import Actions
 
-_ACTIVATIONS = {
-    "relu": functional.relu,
-    "leaky_relu": functional.leaky_relu,
-    "tanh": torch.tanh,
-    "swish": functional.silu,
-}
 
-
-def module_spec(settings: OffPolicyExperiment, stochastic: bool) -> RLModuleSpec:
-    head = {"stochastic": stochastic, "noise": getattr(settings, "action_noise", 0.0)}
+def module_spec(core: OffPolicy) -> RLModuleSpec:
+    settings = core.settings
+    head = {"stochastic": isinstance(settings, SoftExperiment), "noise": getattr(settings, "action_noise", 0.0)}
     return RLModuleSpec(module_class=ActorModule, model_config=settings.policy.dump() | head)
 
 
@@ -44,7 +38,7 @@ class ActorModule(TorchRLModule):
         x = torch.as_tensor(batch[Columns.OBS]).to(self.flat).reshape(-1, self.widths[0])
         for index, layer in enumerate(self.flat.split(self.sizes)):
             if index:
-                x = _ACTIVATIONS[self.model_config["activation"]](x)
+                x = ACTIVATIONS[self.model_config["activation"]](x)
             rows = layer.view(-1, self.widths[index + 1])  # One for each input, and then the bias.
             x = torch.addmm(rows[-1], x, rows[:-1])
         return x
@@ -62,13 +56,3 @@ class ActorModule(TorchRLModule):
         if self.model_config["stochastic"]:
             return self._legal(tanh_gaussian(outputs, noise)[0])
         return self._legal(outputs.tanh() + self.model_config["noise"] * noise)
-
-
-class ActorHolder(TorchLearner):
-    """RLlib syncs and saves modules through a Learner. The updates are too small and too many to go through one."""
-
-    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        """The algorithm has its own."""
-
-    def compute_loss_for_module(self, **kwargs: Any) -> torch.Tensor:
-        raise NotImplementedError("This algorithm learns from its own replay, in train(), and not in Learner.update().")

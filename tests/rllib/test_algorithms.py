@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import raywm
 from raywm.errors import InputError
-from raywm.rllib import CEMRL, MPPVE, CEMRLConfig, MPPVEConfig
+from raywm.rllib import CEMRL, MPPVE, CEMRLConfig, MPPVEConfig, options
+from raywm.rllib.episodes import from_rllib, to_rllib
+from raywm.schedules import Clock, rate_at
 from tests import toys, toys_control
 from tests.control import SETTINGS, build, tiny
 from tests.helpers import column, last
@@ -17,9 +21,9 @@ pytestmark = pytest.mark.usefixtures("shared_ray")
 BOTH = pytest.mark.parametrize("name", ["cem-rl", "mppve"])
 
 
-def configure(name, env=toys_control.Ledge, **options):
+def configure(name, env=toys_control.Ledge, **given):
     config = {"cem-rl": CEMRLConfig, "mppve": MPPVEConfig}[name]()
-    return config.environment(env, **options).training(**SETTINGS[name]).evaluation(evaluation_duration=2)
+    return config.environment(env, **given).training(**SETTINGS[name]).evaluation(evaluation_duration=2)
 
 
 @pytest.fixture
@@ -79,7 +83,7 @@ def test_rollout_actors_get_a_registered_environment_and_change_no_number(start)
     here, there = start(config), start(config.env_runners(num_env_runners=1))
     for _ in range(3):
         here.train(), there.train()
-    assert there.core.pool.metrics()["worker_use"] > 0
+    assert there.core.pool.health().metrics["worker_use"] > 0
     assert parameters(here) == parameters(there) and here.evaluate() == there.evaluate()
 
 
@@ -95,11 +99,12 @@ def test_callbacks(start, tmp_path):
             metrics_logger.log_value("longest", len(episode), reduce="max")
 
         def on_train_result(self, *, result, **kwargs):
-            calls.append(("result", result["longest"]))
+            evaluated = result["evaluation"]["env_runners"]
+            calls.append(("result", result["env_runners"]["longest"], evaluated["longest"]))
 
     config = configure("cem-rl", toys_control.Counter).debugging(seed=5).evaluation(evaluation_interval=1)
     start(config.callbacks(Watch, on_evaluate_end=lambda **given: calls.append(("evaluated", 0)))).train()
-    assert calls == [("init", 5), *[("episode", 15)] * 4, ("evaluated", 0), ("result", 5)]
+    assert calls == [("init", 5), *[("episode", 15)] * (4 + 2), ("evaluated", 0), ("result", 5, 5)]
 
 
 def test_a_termination_rule_that_nothing_reads_is_remarked_on(start):
@@ -124,6 +129,14 @@ class Stepwise(RLlibCallback):
         (lambda config: config.rl_module(model_config={"fcnet_hiddens": [8]}), "policy and critic"),
         (lambda config: config.framework("tf2"), "framework"),
         (lambda config: config.callbacks(Stepwise), "on_episode_step"),
+        (lambda config: config.callbacks(lambda: Stepwise()), "on_episode_step"),
+        (lambda config: config.callbacks(on_episode_start=print), "on_episode_start: .* takes .*on_episode_end"),
+        (lambda config: config.update_from_dict({"lr": 0.001}), "actor_lr and critic_lr"),
+        (lambda config: config.update_from_dict({"num_env_runner": 2}), "Did you mean num_env_runners"),
+        (lambda config: config.training(seed=1), r"Give it to debugging\(\)"),
+        (lambda config: config.env_runners(num_envs_per_env_runner=4).training(envs=3), "makes 4 live episodes"),
+        (lambda config: config.evaluation(evaluation_config={"explore": True}), "evaluation_config"),
+        (lambda config: config.learners(num_gpus_per_learner=2), "num_gpus_per_learner"),
         (lambda config: config.evaluation(evaluation_duration="auto"), "evaluation_duration"),
         (lambda config: config.env_runners(num_env_runners=99), "num_env_runners: wants 99"),
         (lambda config: config.environment("CartPole-v1"), "bounded Box"),
@@ -153,8 +166,103 @@ def test_launch_on_workers_ends_as_a_resumed_local_run(name, launch):
     assert last(raywm.resume(local.path, {"stop.iterations": 5})) == last(launch(experiment, {"workers": 2}))
 
 
+@pytest.mark.slow
 def test_mppve_imagines_on_a_model_server(launch):
     experiment = tiny("mppve", "toys_control.py:Ledge", workers=1, inference="server", stop={"iterations": 3})
     run = launch(experiment)
     assert column(run, "imagined_steps")[-1] > 100
     assert last(run) == last(launch(experiment, {"workers": 0, "inference": "local"}))
+
+
+def test_no_option_of_rllib_is_ignored():
+    defaults = configure("cem-rl")
+    honoured = {name for names in options.HONOURED.values() for name in names} | set(defaults.setting_names())
+    honoured |= {"class", "env_options", "resource_options", "algo_class", "simple_optimizer"}
+    for name in vars(defaults):
+        if name.startswith("_") or name.removeprefix("callbacks_") in honoured:
+            continue
+        config = copy.copy(defaults)
+        setattr(config, name, 12345)
+        with pytest.raises(InputError, match=r"does not honour|unknown setting"):
+            config.validate()
+
+
+def test_rllibs_forms_of_a_schedule_a_batch_size_and_a_greedy_evaluation():
+    points = [[0, 1e-3], [100, 1e-4]]
+    config = configure("mppve").training(actor_lr=points, dynamics={"lr": points}, rollouts={"length": [1, 4]})
+    config.update_from_dict({"train_batch_size_per_learner": 7}).evaluation(evaluation_config={"explore": False})
+    config.validate()
+    settings = config.experiment()
+    assert settings.actor_lr == settings.dynamics.lr
+    assert rate_at(settings.actor_lr, Clock(env_steps=50)) == pytest.approx(5.5e-4)
+    assert (settings.batch_size, settings.rollouts.longest) == (7, 4)
+
+
+def test_no_seed_is_a_fresh_one_that_a_checkpoint_keeps(start, tmp_path):
+    config = configure("mppve").debugging(seed=None).training(actor_lr=[[0, 1e-2], [200, 1e-4]])
+    one, other = start(config), start(config)
+    assert parameters(one) != parameters(other)
+    for _ in range(3):
+        one.train()
+    other.restore_from_path(one.save_to_path(tmp_path / "saved"))
+    one.train(), other.train()
+    assert (other.config.seed, parameters(other)) == (one.config.seed, parameters(one))
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(raywm.RunError, match="num_gpus_per_learner"):
+        configure("cem-rl").learners(num_gpus_per_learner=1).build_algo()
+
+
+def ledge_in_a_dict(config):
+    env = toys_control.Ledge()
+    return gym.wrappers.TransformObservation(env, lambda x: {"x": x}, gym.spaces.Dict(x=env.observation_space))
+
+
+@BOTH
+def test_the_env_runner_samples_and_the_learner_trains_the_policy(name, start):
+    tune.register_env("ledge in a dict", ledge_in_a_dict)
+    algorithm = start(configure(name, "ledge in a dict", max_steps=10))
+    for _ in range(3):
+        algorithm.train()
+    episodes = algorithm.env_runner.sample(num_episodes=2, explore=False)
+    assert len(episodes) == 2 and all(episode.is_done for episode in episodes)
+    before = parameters(algorithm)
+    (result,) = algorithm.learner_group.update(episodes=episodes)
+    assert result["default_policy"]["critic_loss"] > 0 and parameters(algorithm) != before
+    np.testing.assert_array_equal(algorithm.get_module().flat, algorithm.core.actor_parameters().astype(np.float32))
+    with pytest.raises(InputError, match="num_epochs"):
+        algorithm.learner_group.update(episodes=episodes, num_epochs=3)
+    algorithm.train()
+
+
+def test_episodes_keep_their_actions_on_the_way_to_rllib_and_back(start):
+    algorithm = start(configure("cem-rl"))
+    algorithm.train()
+    episode, described = algorithm.core.finished[0], algorithm.core.described
+    for mine, returned in zip(episode, from_rllib(to_rllib(episode, described), described), strict=True):
+        np.testing.assert_allclose(returned, mine, atol=1e-6)
+
+
+def test_weights_that_would_not_be_trained_are_refused(start):
+    algorithm = start(configure("cem-rl"))
+    algorithm.get_module().set_state({"flat": np.ones_like(algorithm.core.actor_parameters())})
+    with pytest.raises(InputError, match="restore a whole checkpoint"):
+        algorithm.train()
+
+
+def test_the_config_of_an_earlier_checkpoint_is_upgraded():
+    state = configure("mppve").get_state()
+    del state["_recorded"]
+    state |= {"seed": None, "lr": 0.001, "evaluation_config": None, "cool_down": (10, 20), "model_free": False}
+    config = MPPVEConfig.from_state(state)
+    config.validate()
+    assert (config.seed, config.experiment().actor_lr.points[1][0]) == (0, 20)
+    assert MPPVEConfig.from_state(state | {"model_free": True}).experiment().algorithm == "sac"
+
+
+def test_live_episodes_are_counted_as_in_rllib():
+    config = configure("mppve").training(envs="auto").env_runners(num_env_runners=2, num_envs_per_env_runner=3)
+    config.validate()
+    assert config.experiment().envs == 6
