@@ -112,9 +112,12 @@ def _check(plan: Plan, progress: Progress, stack: contextlib.ExitStack, resuming
     described, sizing = plan.check(resuming)
     settings = plan.first
     on_ray.require_capacity(plan, sizing, progress, stack)
-    progress.say(f"{settings.algorithm} on {settings.env.id}: {sizing.parameters:,} parameters, {described.note}")
-    for note in sizing.notes:
-        progress.say(note)
+    if "algorithm" in plan.spaces:
+        progress.say(f"{', '.join(plan.spaces['algorithm'].values)} on {settings.env.id}: {described.note}")
+    else:
+        progress.say(f"{settings.algorithm} on {settings.env.id}: {sizing.parameters:,} parameters, {described.note}")
+        for note in sizing.notes:
+            progress.say(note)
     if plan.remark and not resuming:
         progress.warn(plan.remark)
     return sizing

@@ -15,6 +15,10 @@ class InputError(ValueError):
         return f"{self.key}: {self.message}" if self.key else self.message
 
 
+class UnknownSetting(InputError):
+    """The algorithm has no setting named `key`."""
+
+
 class RunError(RuntimeError):
     """Training could not go on (exit status 1)."""
 

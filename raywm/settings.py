@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from raywm.errors import InputError, nearest
+from raywm.errors import InputError, UnknownSetting, nearest
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(gt=0, le=1)]
@@ -58,7 +58,7 @@ class Settings(BaseModel):
         for key, value in given.items():
             field = fields.get(key) or cls.model_fields.get(key)
             if field is None:
-                raise InputError(f"unknown setting. {nearest(key, fields)}", str(key))
+                raise UnknownSetting(f"unknown setting. {nearest(key, fields)}", str(key))
             admitted = _leaves(field.annotation)
             if isinstance(value, bool) and not admitted & {bool, Any}:
                 raise InputError(f"cannot be {str(value).lower()}; it is not a switch.", key)
@@ -93,7 +93,7 @@ def _explain(error: ValidationError, given: Any) -> InputError:
             value = value[part]  # type: ignore[index]
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
-        return InputError(cause.message, ".".join([*path, cause.key] if cause.key else path) or None)
+        return type(cause)(cause.message, ".".join([*path, cause.key] if cause.key else path) or None)
     if fault["type"] == "missing":
         return InputError("is required. Add it to the experiment.", ".".join([*path, str(fault["loc"][-1])]))
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):

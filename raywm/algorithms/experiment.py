@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, S
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -19,6 +20,7 @@ from pydantic import (
 from raywm.algorithms.resources import ResourceSettings
 from raywm.data.store import Store
 from raywm.errors import InputError
+from raywm.schedules import Clock
 from raywm.settings import Settings
 from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription, describe
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Budget = Annotated[int, Field(gt=0, lt=2**63)]
+EnvChanges = Annotated[dict[str, Any], BeforeValidator(named)]
 
 
 class Achieved(Protocol):
@@ -87,9 +90,22 @@ class StopSettings(Settings):
         return next((name for name, share in self.shares(done).items() if share >= 1), None)
 
 
+class TestSettings(Settings):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    env: EnvChanges = Field(default_factory=dict)
+    """Merged over `env` for `raywm eval`, `video` and `report`, as in `{kwargs: {months: [6]}}`."""
+
+
 class EvalSettings(Settings):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    env: EnvChanges = Field(default_factory=dict)
+    """Merged over `env` for validation, which chooses `best` and drives a search."""
     every: PositiveInt | None = None
     """Iterations between validations; the last iteration is always validated. The default depends on the algorithm."""
+    every_steps: Budget | None = None
+    """Real steps between validations, in place of `every`. Default in a grid of algorithms: `stop.env_steps` / 20."""
     episodes: int = Field(10, ge=1, le=100_000)
     """Episodes in a validation, on the same seeds each time."""
     metric: str | None = None
@@ -137,6 +153,8 @@ class Experiment(Settings):
     """Rollout actors for each trial. `auto` shares the free cores among trials; 0 runs here, without Ray."""
     eval: EvalSettings = EvalSettings()
     """Validation."""
+    test: TestSettings = TestSettings()
+    """Test episodes."""
     checkpoint: CheckpointSettings = CheckpointSettings()
     """Checkpoints."""
     resources: ResourceSettings = ResourceSettings()
@@ -165,6 +183,23 @@ class Experiment(Settings):
             raise InputError("has no effect without inference: server, or GPUs.", "resources.model_servers")
         return self
 
+    @model_validator(mode="after")
+    def _held_out_envs_are_whole(self) -> Self:
+        for key, changes in (("eval.env", self.eval.env), ("test.env", self.test.env)):
+            try:
+                self.env.merged(changes)
+            except InputError as error:
+                raise InputError(error.message, f"{key}.{error.key}" if error.key else key) from None
+        return self
+
+    @property
+    def validation_env(self) -> EnvSettings:
+        return self.env.merged(self.eval.env)
+
+    @property
+    def test_env(self) -> EnvSettings:
+        return self.env.merged(self.test.env)
+
     @property
     def imagines(self) -> bool:
         return False
@@ -177,6 +212,13 @@ class Experiment(Settings):
     def uses_servers(self) -> bool:
         wanted = self.inference == "server" or (self.inference == "auto" and self.resources.gpus > 0)
         return wanted and self.serves_models and self.workers != 0
+
+    def validation_is_due(self, before: Clock, now: Clock) -> bool:
+        """After an iteration that took the trial from `before` to `now`."""
+        steps = self.eval.every_steps
+        if steps:
+            return now.env_steps // steps > before.env_steps // steps
+        return now.iterations % (self.eval.every or self.eval_every) == 0
 
     def describe(self) -> EnvDescription:
         return describe(self.env)

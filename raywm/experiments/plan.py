@@ -5,13 +5,14 @@ import copy
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from raywm import machine, upgrade
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.algorithms.registry import IDLE_RULE, ignores_rule, parse_experiment
-from raywm.errors import InputError
+from raywm.errors import InputError, UnknownSetting
 from raywm.experiments import search_space
 from raywm.experiments.document import Document, parse_override
 from raywm.experiments.search_space import MAX_TRIALS, TuneSettings
@@ -23,6 +24,7 @@ from raywm.worlds.real.rehearsal import Findings, rehearse
 
 Overrides = Mapping[str, Any] | Iterable[str] | None
 Source = str | os.PathLike[str] | Mapping[str, Any]
+COMPARED_VALIDATIONS = 20
 INPUT_KEYS = ("policy.init", "world_model.from", "data")  # settings that name a file or folder to read at the start
 
 
@@ -76,6 +78,7 @@ class Plan:
         self.step_seconds: float | None = None  # The cost of a real step. A run keeps what its launch measured.
         self._parsed: dict[str, Experiment] = {}  # Each configuration's settings, by its values as JSON.
         self._checked: set[str] = set()
+        self._lacking: dict[str, dict[str, None]] = {}  # By dotted key, the compared algorithms that have no such key.
         code.activate()
         with self.located():
             self.spaces = dict(search_space.find_spaces(document.values))
@@ -114,8 +117,23 @@ class Plan:
                 document.set(name, None, "")
                 document.set(name, copy.deepcopy(value), "")
             upgrade.renamed_keys(document.values)
-            self._parsed[key] = parse_experiment(document.values, read_inputs=True)
+            self._parsed[key] = self._parse(document)
         return self._parsed[key]
+
+    def _parse(self, document: Document) -> Experiment:
+        if "algorithm" not in self.spaces:
+            return parse_experiment(document.values, read_inputs=True)
+        # Each of the algorithms that are compared takes the settings that it has.
+        while True:
+            try:
+                return _at_common_steps(parse_experiment(document.values, read_inputs=True))
+            except UnknownSetting as error:
+                lacking = self._lacking.setdefault(str(error.key), {})
+                lacking[document.values["algorithm"]] = None
+                before = copy.deepcopy(document.values)
+                document.set(str(error.key), None, "")
+                if len(lacking) == len(self.spaces["algorithm"].values) or document.values == before:
+                    raise
 
     def resolve(self, values: Mapping[str, Any]) -> Experiment:
         """The same, completed by what the check found: all that a trial records, and runs with."""
@@ -150,11 +168,22 @@ class Plan:
                 sizings.append(settings.size(settings.described))
                 if not resuming:
                     settings.check_inputs(settings.described)
-        return self.first.described, sizings[0]
+        # All trials get the same workers, which must do for the largest.
+        most = {name: max(getattr(sizing, name) for sizing in sizings) for name in ("jobs", "memory")}
+        return self.first.described, replace(sizings[0], **most)
+
+    @property
+    def most_demanding(self) -> Experiment:
+        """The settings by which trials are placed: where algorithms are compared, one with a torch learner."""
+        return max(map(self.resolve, self._probes), key=lambda settings: settings.learns_with_torch)
 
     def rehearse(self, for_training: bool = True) -> None:
         """Play a few episodes, which show the files that the environments use and what a step costs."""
-        envs = [(each.env, getattr(each, "tasks", None)) for each in map(self.settings, self._tried)]
+        envs = [
+            (env, getattr(each, "tasks", None))
+            for each in map(self.settings, self._tried)
+            for env in (each.env, each.validation_env, each.test_env)
+        ]
         self.findings = rehearse(envs, self.code, self.first.resources.deadline, for_training)
         self.code = self.findings.code or self.code
         self.step_seconds = self.findings.step_seconds
@@ -180,6 +209,7 @@ class Plan:
     def _idle_settings(self) -> list[str]:
         probes = [self.settings(values) for values in self._probes]
         remarks = {"env.terminated": IDLE_RULE} if all(map(ignores_rule, probes)) else {}
+        remarks |= {key: f"is not a setting of {' or '.join(names)}." for key, names in self._lacking.items()}
         idle = [settings.idle() for settings in probes]
         for key, lack in (item for each in idle for item in each.items()):
             if lack and all(key in each for each in idle):
@@ -218,6 +248,8 @@ class Plan:
             raise InputError("Optuna and the schedulers run under Ray Tune, so they need workers above 0.", "workers")
         if tune.scheduler != "none" and not (tune.interval or first.stop.env_steps):
             raise InputError("is needed by the scheduler when there is no stop.env_steps.", "tune.interval")
+        if "algorithm" in self.spaces and (tune.scheduler == "pbt" or tune.searcher == "optuna"):
+            raise InputError("a grid of algorithms cannot be combined with pbt or optuna.", "tune")
         if tune.scheduler == "pbt":
             if tune.searcher == "optuna":
                 raise InputError("pbt chooses its own settings, so it cannot be combined with optuna.", "tune.searcher")
@@ -228,6 +260,14 @@ class Plan:
                     raise InputError(
                         "fixes the shape of a trial's state, so pbt cannot mutate it. Give one value.", key
                     )
+
+
+def _at_common_steps(settings: Experiment) -> Experiment:
+    """Algorithms differ in what an iteration is, so those that are compared are validated by real steps."""
+    if settings.eval.every or settings.eval.every_steps or not settings.stop.env_steps:
+        return settings
+    every_steps = max(1, settings.stop.env_steps // COMPARED_VALIDATIONS)
+    return settings.model_copy(update={"eval": settings.eval.model_copy(update={"every_steps": every_steps})})
 
 
 def parse_seed(value: Any, key: str) -> int:

@@ -131,7 +131,7 @@ def experiment_schema() -> Tree:
     shared = definitions.pop(roots["shared"])["properties"]
     shared["algorithm"] = {
         "description": shared["algorithm"]["description"],
-        "anyOf": [{"enum": list(ALGORITHMS)}, {"type": "string", "pattern": ":"}],
+        "anyOf": [{"enum": list(ALGORITHMS)}, {"type": "string", "pattern": ":"}, _ref("space")],
     }
     # Editors read 1_000_000, and some read 1e6, as text.
     digits = {"type": "string", "pattern": r"^[-+]?[0-9][0-9_]*(\.[0-9_]*)?([eE][-+]?[0-9]+)?$"}

@@ -15,7 +15,7 @@ from raywm.experiments.document import is_space
 from raywm.settings import Settings
 
 MAX_TRIALS = 10_000
-FIXED = ("algorithm", "seed", "seeds", "workers", "resources", "inference", "checkpoint", "watchers", "tune")
+FIXED = ("seed", "seeds", "workers", "resources", "inference", "checkpoint", "watchers", "tune")
 
 
 class TuneSettings(Settings):
@@ -60,6 +60,8 @@ def _space(key: str, kind: str, values: Any) -> Space:
     if key.split(".")[0] in FIXED:
         advice = "Use seeds: [0, 1, 2]." if "seed" in key else "Give one value."
         raise InputError(f"cannot be searched. {advice}", key)
+    if key == "algorithm" and kind != "grid":
+        raise InputError("can only be compared, as in {grid: [ppo, sac, es]}.", key)
     if not isinstance(values, list) or not values:
         raise InputError(f"{kind} takes a list, as in {{{kind}: [1, 2]}}.", key)
     if kind not in ("grid", "choice"):

@@ -137,6 +137,10 @@ class Trial:
         return self._is_validated
 
     @property
+    def _clock(self) -> Clock:
+        return Clock(self.status.iteration, self.status.env_steps)
+
+    @property
     def _is_validated(self) -> bool:
         return self._validated_at == self.status.iteration
 
@@ -151,14 +155,14 @@ class Trial:
         """One iteration, with its row and any validation and checkpoint that are due."""
         status = self.status
         began = status.seconds
+        before = self._clock
         done = self._step()
         if done is None:
             return
         seconds = status.seconds - began
         self._note_times(done, seconds)
         row = record_iteration(done, self.algorithm.pool.health(), seconds, status)
-        every = self.settings.eval.every or self.settings.eval_every
-        if status.iteration % every == 0 or self._limit_reached():
+        if self.settings.validation_is_due(before, self._clock) or self._limit_reached():
             self._finish_validation()
             self._rows.append(row | {"eval_steps": status.eval_steps})
             self._start_validation()
@@ -186,7 +190,7 @@ class Trial:
         can_go_back = algorithm.atomic_step or self._is_saved
         try:
             with self._timed(self._time.iteration_given_up if can_go_back else math.inf):
-                return algorithm.iterate(Clock(self.status.iteration, self.status.env_steps))
+                return algorithm.iterate(self._clock)
         except TimeUp:
             if not algorithm.atomic_step:
                 algorithm.load(self._checkpoints.read_newest()[0]["algorithm"])

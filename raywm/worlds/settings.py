@@ -49,6 +49,19 @@ class EnvSettings(Settings):
     simulator: Annotated[str, AfterValidator(_tidy_name)] = "auto"
     """`auto` (the fastest), `gymnasium`, `mujoco.batch`, `vector`, `envpool`, `doom`, `numpy`, `file.py:Name`."""
 
+    def merged(self, changes: dict[str, Any]) -> "EnvSettings":
+        """With `changes` laid over these settings. Groups are merged at any depth, and `files` are added."""
+        merged = _laid_over(self.dump(), changes)
+        if isinstance(changes.get("files"), list):
+            merged["files"] = [*self.files, *changes["files"]]
+        return EnvSettings.parse(merged) if changes else self
+
+
+def _laid_over(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: _laid_over(base.get(key), value) for key, value in changes.items()}
+
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
     low, high = ends

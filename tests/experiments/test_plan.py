@@ -158,3 +158,27 @@ def test_the_learners_threads_obey_omp_num_threads(monkeypatch, variable, thread
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     plan = load_plan({"algorithm": "sac", "env": "Pendulum-v1", "stop": {"iterations": 1}})
     assert plan.resolve({}).resources.threads == threads
+
+
+COMPARISON = {
+    "algorithm": {"grid": ["ppo", "sac", "es"]},
+    "env": {"id": "Pendulum-v1", "max_steps": 10},
+    "workers": 0,
+    "stop": {"env_steps": 400},
+    "eval": {"episodes": 1},
+    **{"envs": 2, "segment_steps": 10, "iteration_steps": 20, "search": {"method": "ars", "population": 2}},
+}
+
+
+def test_compared_algorithms_take_their_own_settings_and_validate_at_the_same_steps(launch):
+    with pytest.warns(UserWarning, match="search: is not a setting of ppo or sac"):
+        run = launch(COMPARISON)
+    assert [trial.record().experiment["algorithm"] for trial in run.trials] == ["ppo", "sac", "es"]
+    for trial in run.trials:
+        validated = trial.metrics.select(["env_steps", "eval_return"]).drop_null()
+        assert validated["env_steps"].to_pylist() == list(range(20, 401, 20))
+
+
+def test_a_key_that_none_of_the_compared_algorithms_has_is_refused():
+    with pytest.raises(raywm.InputError, match="gama: unknown setting"):
+        load_plan(COMPARISON | {"gama": 0.9}).check()

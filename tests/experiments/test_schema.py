@@ -62,7 +62,7 @@ def test_accepts_what_raywm_accepts(validator, change):
 @pytest.mark.parametrize(
     "change",
     [
-        {"algorithm": "ppo"},
+        {"algorithm": "dqn"},
         {"serach": {}},
         {"adapt": {"steps": 1}},
         {"search": {"sigma": -1}},

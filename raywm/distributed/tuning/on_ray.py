@@ -96,7 +96,7 @@ def _share_out(session: Session, sizing: Sizing, progress: Progress, on_cluster:
         without_other_runs,
     )
 
-    settings = session.plan.first
+    settings = session.plan.most_demanding
     capacity = now = current_capacity()
     if on_cluster:
         capacity = with_declared_limits(most_capacity(now, autoscaler_config()), settings.resources)
