@@ -55,6 +55,7 @@ class TrialStatus(Record):
     configuration: str = ""
     values: Tree = field(default_factory=dict)
     chosen: Tree = field(default_factory=dict)  # By dotted key, the settings that the algorithm chose for itself.
+    lineage: list[Tree] = field(default_factory=list)  # Its first `values`, then those that PBT gave it with a `donor`.
     state: State = "stopped"
     reason: str | None = None  # The limit that ended the trial, or `scheduler`, `callback`, `input` or `error`.
     error: str | None = None

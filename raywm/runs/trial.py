@@ -33,7 +33,7 @@ Build = Callable[[Experiment, Store], Algorithm]
 LONG_SECONDS = 2  # An iteration that has waited this long for its jobs shows how far they are.
 _SAVED = (
     *("iteration", "env_steps", "imagined_steps", "eval_steps", "unused_steps", "seconds", "stage", "chosen"),
-    *("train_return", "eval_return", "eval_info", "best_return", "best_metric"),
+    *("train_return", "eval_return", "eval_info", "best_return", "best_metric", "lineage"),
 )
 
 
@@ -90,6 +90,7 @@ class Trial:
                     self._restore()
                 else:
                     self.algorithm.start()
+                    self._note_values(donor=None)
             self._log = MetricsLog(folder.path, self.status.iteration)
             self._resources.callback(self._log.close)
             self.save()
@@ -277,8 +278,14 @@ class Trial:
             self.store.link(files.folder / name, name)
         self.algorithm.load(state)
         self.adopted = origin["token"]
+        self._note_values(donor=origin["group"])
         self.status.notes.append(f"Took the state of {origin['group']}, and goes on with {self.status.values}.")
         self.save()
+
+    def _note_values(self, donor: str | None) -> None:
+        status = self.status
+        if status.values:
+            status.lineage.append({"env_steps": status.env_steps, "donor": donor, "values": status.values})
 
     @property
     def _is_saved(self) -> bool:
