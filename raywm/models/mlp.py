@@ -51,10 +51,10 @@ class MLP:
             return torch.cat([self(rows) for rows in x.split(CACHED_ROWS, -2)], -2)
         in_training = self.parameters.requires_grad and torch.is_grad_enabled()
         layers = unpack(self.widths, self.parameters) if in_training else self._constant_layers
-        affine = torch.addmm
-        if self.parameters.ndim == 2:
+        is_stack = self.parameters.ndim == 2
+        affine: Callable[..., Tensor] = torch.baddbmm if is_stack else torch.addmm
+        if is_stack:
             x = x.expand(len(self.parameters), -1, -1)
-            affine = torch.baddbmm
         activate = ACTIVATIONS[self.activation]
         for index, (weights, bias) in enumerate(layers[:-1]):
             if self._bf16 and index:

@@ -1,9 +1,8 @@
 """SAC, TD3, CEM-RL and MPPVE.
 
-`settings` also takes an experiment as a user wrote it, so it knows the defaults of the keys that it reads.
+`settings` also takes an experiment as a user wrote it, so it knows the defaults of the keys that it reads. It
+leaves a key that depends on a search space for when that has been drawn. NumPy is imported late, for `raywm --help`.
 """
-
-import numpy as np
 
 from raywm.stored import Tree
 
@@ -17,10 +16,9 @@ def settings(values: Tree) -> None:
     if name not in NAMES and not {"critic", "critic_lr", "replay_size", "precision", "update_every"} <= values.keys():
         return
     if name not in ("sac", "td3"):
-        if values.pop("plain_td3", False) is True:
-            _plain_td3_as_td3(values)
-        if values.pop("model_free", False) is True:
-            _model_free_as_sac(values)
+        for key, convert in {"plain_td3": _plain_td3_as_td3, "model_free": _model_free_as_sac}.items():
+            if isinstance(values.get(key), bool) and values.pop(key):
+                convert(values)
     if isinstance(values.get("rollouts"), dict):
         _rollout_length_as_schedule(values["rollouts"], values.get("random_steps", 5000))
     _cool_down_as_schedule(values)
@@ -62,25 +60,35 @@ def _model_free_as_sac(values: Tree) -> None:
 
 def _rollout_length_as_schedule(rollouts: Tree, random_steps: int) -> None:
     """The length grew from `length[0]` to `length[1]` between the steps `over`, counted from the end of the warm-up."""
-    over = rollouts.pop("over", (20_000, 50_000))
-    lengths = rollouts.get("length")
-    if not _is_pair(lengths):
+    over = rollouts.get("over", (20_000, 50_000))
+    lengths = rollouts.get("length", 1)
+    if "over" in rollouts:
+        lengths = [lengths, lengths] if _is_number(lengths) else _scheduled_values(lengths) or lengths
+    if not (_is_pair(lengths) and _is_pair(over) and _is_number(random_steps)):
         return
-    if lengths[0] == lengths[1] or not (_is_pair(over) and _is_number(random_steps)):
-        rollouts["length"] = lengths[1]
-    else:
-        rollouts["length"] = {"env_steps": [[random_steps + over[end], lengths[end]] for end in (0, 1)]}
+    rollouts.pop("over", None)
+    points = [[random_steps + over[end], lengths[end]] for end in (0, 1)]
+    rollouts["length"] = lengths[0] if lengths[0] == lengths[1] else {"env_steps": points}
 
 
 def _cool_down_as_schedule(values: Tree) -> None:
-    span = values.pop("cool_down", None)
+    span = values.get("cool_down")
     rate = values.get("actor_lr", 3e-4)
-    if _is_pair(span) and _is_number(rate):
+    rate, *_ = _scheduled_values(rate) or [rate]
+    if span is None:
+        values.pop("cool_down", None)
+    elif _is_pair(span) and _is_number(rate):
+        del values["cool_down"]
         values["actor_lr"] = {"env_steps": [[span[0], rate], [span[1], COOLED * rate]]}
 
 
+def _scheduled_values(setting: object) -> list[float]:
+    """An override in the old form may meet a shipped experiment in the new one."""
+    points = setting.get("env_steps") if isinstance(setting, dict) else None
+    return [value for _, value in points] if isinstance(points, list) and all(map(_is_pair, points)) else []
+
+
 def _is_number(value: object) -> bool:
-    """In the experiment of a search, a space may stand in its place. Each trial's own record has the number."""
     return isinstance(value, int | float)
 
 
@@ -89,6 +97,8 @@ def _is_pair(value: object) -> bool:
 
 
 def state(stored: Tree, settings: Tree) -> None:
+    import numpy as np
+
     name = settings["algorithm"]
     # An algorithm of the user's own may be a subclass of a built-in one, so its state is known by its keys.
     if name not in NAMES and not ("precision" in stored and stored.keys() & {"learner", "alone"}):
@@ -111,6 +121,8 @@ def state(stored: Tree, settings: Tree) -> None:
 
 def _collector_as_stream(stored: Tree, survival_bonus: float) -> None:
     """The one live episode was its number and its actions. Its other columns are the last rows of the replay."""
+    import numpy as np
+
     real = stored["real"]
     steps, episode = real.pop("counts")
     actions = real.pop("actions")
@@ -156,6 +168,8 @@ def _optimisers(stored: Tree, built_in_critic: bool) -> None:
 
 def _torch_adam(adam: Tree, flat: bool = False) -> Tree:
     """`flat` is for an actor, which the first release kept as a stack of one."""
+    import numpy as np
+
     if "square" not in adam:
         return adam
     mean, square = (adam[name].ravel() if flat else adam[name] for name in ("mean", "square"))

@@ -185,7 +185,7 @@ def test_there_is_work_for_a_worker_for_each_live_episode():
     sizing = settings.size(settings.described)
     assert (sizing.jobs, sizing.steps, sizing.overlaps) == (16, 512, True)
     assert settings.fitted_to(1e-5).eval.every is None
-    assert settings.fitted_to(0.1).eval.every == 8 * 200 // 32
+    assert settings.fitted_to(0.1).eval.every == 16 * 200 // 32
 
 
 @pytest.mark.parametrize("name", ["sac", "td3", "mppve", "cem-rl"])

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import raywm
 from raywm.algorithms.mppve.settings import RolloutSettings
 from raywm.algorithms.registry import parse_experiment
+from raywm.errors import InputError
+from raywm.runs.loading import load_plan
 from raywm.schedules import Clock, rate_at
 from raywm.upgrade import learners
 from tests.helpers import TESTS, column
@@ -45,6 +47,18 @@ def test_the_second_forms_keep_their_own_defaults():
     assert (td3.algorithm, td3.policy.hidden, td3.batch_size, td3.random_steps) == ("td3", (400, 300), 100, 10_000)
     sac = parse_experiment(upgraded(algorithm="mppve", model_free=True, plan_length=1, rollouts={"length": [1, 4]}))
     assert (sac.algorithm, sac.critic_updates, sac.policy_delay, sac.iteration_steps) == ("sac", 20, 20, 250)
+
+
+def test_an_override_in_the_old_form_moves_a_shipped_schedule():
+    settings = load_plan("hopper-mppve", {"cool_down": [10, 20], "rollouts.over": [0, 100]}).first
+    assert settings.actor_lr.points == ((10, 1e-3), (20, 2e-5))
+    assert settings.rollouts.length.points == ((2000, 2), (2100, 8))
+
+
+@pytest.mark.parametrize("written", [{"cool_down": [200, 100]}, {"cool_down": "soon"}, {"model_free": "maybe"}])
+def test_an_old_key_that_makes_no_sense_is_refused_and_not_dropped(written):
+    with pytest.raises(InputError):
+        parse_experiment(upgraded(algorithm="mppve", **written))
 
 
 def test_the_keys_of_a_users_own_algorithm_are_left_alone():

@@ -75,6 +75,9 @@ class CEMRLExperiment(DeterministicExperiment):
             raise InputError(f"is {self.n_grad}, above the population of {self.search.population}. Lower it.", "n_grad")
         return self
 
+    def episodes_in_turn(self) -> float | None:
+        return 1 if self.lag else None
+
     def size(self, described: EnvDescription) -> Sizing:
         self.check_spaces(described)
         layout = self.layout(described)

@@ -33,7 +33,7 @@ Count = Annotated[int, Field(ge=0, le=10**12)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Updates = Annotated[int, Field(ge=1, le=1000)]
 SLOW_STEP = 0.005  # Seconds. From here on, a real step costs as much as an update.
-EPISODES_BETWEEN_VALIDATIONS = 8  # For each of several live episodes, on a slow simulator.
+EPISODES_BETWEEN_VALIDATIONS = 16  # For each worker, on a slow simulator.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
     "categorical": "raywm.models.categorical_critic:CategoricalCritic",
@@ -98,6 +98,18 @@ class OffPolicyExperiment(RegisteredExperiment):
 
     def describe(self) -> EnvDescription:
         return describe(self.env, self.tasks)
+
+    @abstractmethod
+    def episodes_in_turn(self) -> float | None:
+        """How many episodes an iteration lasts, if the workers play while the learner trains."""
+
+    def fitted_to(self, step_seconds: float | None) -> Self:
+        """A validation holds up the workers for a whole episode, so on a slow simulator it must be rare."""
+        episodes = self.episodes_in_turn()
+        if self.eval.every or not episodes or (step_seconds or 0) < SLOW_STEP:
+            return self
+        every = max(self.eval_every, round(EPISODES_BETWEEN_VALIDATIONS / episodes))
+        return self.model_copy(update={"eval": self.eval.model_copy(update={"every": every})})
 
     def time_learning(self) -> float:
         with one_thread():
@@ -228,14 +240,10 @@ class StepwiseExperiment(OffPolicyExperiment):
             limit="a larger `envs`",
         )
 
-    def fitted_to(self, step_seconds: float | None) -> Self:
-        """A validation holds up the live episodes for one whole episode, so on a slow simulator it must be rare."""
+    def episodes_in_turn(self) -> float | None:
         pacing = self.pacing(self.described)
         length = self.described.world.max_steps
-        if self.eval.every or pacing.envs == 1 or not length or (step_seconds or 0) < SLOW_STEP:
-            return self
-        every = math.ceil(EPISODES_BETWEEN_VALIDATIONS * length * pacing.envs / pacing.steps)
-        return self.model_copy(update={"eval": self.eval.model_copy(update={"every": max(every, self.eval_every)})})
+        return pacing.steps / pacing.envs / length if pacing.envs > 1 and length else None
 
 
 class BaselineExperiment(StepwiseExperiment):
