@@ -27,6 +27,7 @@ from raywm.search.low_rank import LowRank, Members, noise_size
 from raywm.search.population import Population
 from raywm.worlds.base import WorldSpec
 from raywm.worlds.real.description import RealWorld
+from raywm.worlds.real.mujoco.entry import names_model
 from raywm.worlds.real.mujoco.rules import RULES
 
 BLOCK_BYTES = 32 * 2**20  # The most parameters that one job holds.
@@ -226,7 +227,7 @@ def any_width(arena: Arena, rank: int | None = None) -> bool:
     if rank or arena.network.settings.own or not isinstance(world, RealWorld):
         return False
     if world.simulator_name == "mujoco.batch":
-        return world.env.id in RULES
+        return world.env.id in RULES or names_model(world.env.id)
     return world.simulator_name == "gymnasium" and world.env.lockstep == "auto"
 
 

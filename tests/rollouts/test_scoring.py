@@ -19,6 +19,7 @@ from raywm.rollouts.pool import LocalPool
 from raywm.rollouts.scoring import Arena, ScoreJob, any_width, count_blocks, cut, join, score
 from raywm.search.population import Dense
 from raywm.worlds.real.description import describe
+from raywm.worlds.real.mujoco.entry import shipped_robots
 from raywm.worlds.real.mujoco.rules import RULES
 from raywm.worlds.settings import EnvSettings
 
@@ -83,9 +84,10 @@ def test_any_cut_gives_the_same_bits_whichever_parts_are_joined_first(name, edge
     assert bits(join([*parts[early:], join(parts[:early])])) == whole
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_each_of_gymnasiums_bodies_moves_alike_alone_and_in_a_batch(name):
+@pytest.mark.parametrize("name", [*RULES, *shipped_robots()])
+def test_each_built_in_body_moves_alike_alone_and_in_a_batch(name):
     arena = arena_for(name, "mlp", max_steps=12)
+    assert any_width(arena)
     assert bits(join(parts_of(arena, range(1, SEEDS.size)))) == bits(*parts_of(arena, []))
 
 
