@@ -44,7 +44,8 @@ class PoolConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
-        vars(self).update(copy.deepcopy(options.DEFAULTS))
+        for name, value in options.DEFAULTS.items():
+            setattr(self, name, copy.deepcopy(value))
         self.env_options: Tree = {}
         self.resource_options: Tree = {}
         self._recorded: Tree = {}  # A checkpoint's settings, if they are now those of another algorithm.

@@ -25,7 +25,7 @@ class CoreLearner(TorchLearner):
         """RLlib requires the method, but only the `update` that is replaced here calls it."""
         raise InputError("the critic and the actor are updated in turn, so there is no one loss. Call update().")
 
-    def update(self, **given: Any) -> Tree:  # type: ignore[override]
+    def update(self, **given: Any) -> Tree:
         """Train the algorithm's critic and actor on these episodes."""
         for name, value in given.items():
             if value and name not in _DATA:
