@@ -181,7 +181,7 @@ def test_an_iteration_that_runs_out_of_time_is_kept_and_a_resume_finishes_it(nam
 
 
 def test_there_is_work_for_a_worker_for_each_live_episode():
-    settings = parse_experiment(tiny("sac", "Pendulum-v1", envs=16, iteration_steps=500))
+    settings = parse_experiment(tiny("sac", TALLIED | {"max_steps": 200}, envs=16, iteration_steps=500))
     sizing = settings.size(settings.described)
     assert (sizing.jobs, sizing.steps, sizing.overlaps) == (16, 512, True)
     assert settings.fitted_to(1e-5).eval.every is None
