@@ -17,7 +17,7 @@ from raywm.experiments.document import read_document
 from raywm.experiments.plan import Overrides, Plan, apply_overrides
 from raywm.experiments.yaml_text import write_yaml
 from raywm.runs import locks
-from raywm.runs.copies import PULLED
+from raywm.runs.copies import PULLED, remove_abandoned_snapshots
 from raywm.runs.records import RunInfo, TrialRecord
 from raywm.runs.run import Run, TrialFolder
 from raywm.stored import Tree
@@ -127,6 +127,7 @@ class Session:
             # This one was meant for a session that was killed. One that is made from now on is meant for this one.
             run.stop_request.unlink(missing_ok=True)
             stored.remove_partial_files(run.path)
+            remove_abandoned_snapshots(run.path)
             document = read_document(run.path / "experiment.yaml")
             for trial in run.trials[:1]:
                 trial.record()  # A damaged or newer record is refused here.

@@ -40,9 +40,7 @@ class Builder:
         host = Host(self._pool, store, assigned_device())
         rllib_config = registration(settings.algorithm).rllib
         if rllib_config:
-            from raywm.rllib.adapter import RLlibAdapter
-
-            return RLlibAdapter(settings, host, resolve(rllib_config, "algorithm")())
+            return resolve(rllib_config, "algorithm")().adapt(settings, host)
         return settings.build(host)
 
     def wait_until_ready(self) -> None:
