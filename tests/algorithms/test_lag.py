@@ -31,7 +31,7 @@ def trained(algorithm, iterations):
 
 @pytest.fixture
 def hasty(monkeypatch):
-    monkeypatch.setattr("raywm.algorithms.es.auto.REVIEW_EVERY", 4)
+    monkeypatch.setattr("raywm.algorithms.es.auto.COSTLY_REVIEW_EVERY", 4)
     monkeypatch.setattr(attempts, "PATIENCE", 1)
     monkeypatch.setattr(attempts, "LEAST_GAIN", 10)
 
@@ -62,7 +62,7 @@ def test_a_named_search_overlaps_only_on_request():
 
 def test_costly_generations_and_reviews_stay_small():
     steps, _ = trained(built(search={"costly": True}), range(6))
-    assert steps == [96, 96, 96, 96 + 24, 96, 96]
+    assert steps == [96, 96, 96, 96 + 48, 96, 96]
     assert trained(built(), range(2))[0] == [96 + 96, 16 * 96]
 
 
@@ -83,14 +83,14 @@ def test_a_generation_is_drawn_around_the_mean_of_lag_generations_ago():
         algorithm.play_ahead()
         centres.append(algorithm.state()["ahead"][0]["evolution"]["search"]["mean"])
         algorithm.step()
-    assert np.array_equal(centres, [means[index] for index in (0, 0, 0, 1, 2)])
+    assert np.array_equal(centres, [means[index] for index in (0, 1, 1, 1, 2)])
     assert not np.array_equal(means[0], means[1])
 
 
 def test_steps_played_ahead_are_counted_at_the_end():
-    for workers, unused in ((1, 0), (4, 3 * 96 + 24)):
+    for workers, unused in ((1, 0), (4, 3 * 96 + 48)):
         algorithm = built(workers, search={"costly": True})
-        algorithm.step()
+        trained(algorithm, range(2))
         assert algorithm.finish() == unused
 
 

@@ -50,7 +50,10 @@ class ES(Algorithm):
 
     def play_ahead(self) -> None:
         """Give the workers the next generation, and those that may overlap with it."""
-        while len(self._ahead) <= self._lag:
+        # The first generation changes the scale of every input, so the later ones wait for it.
+        normaliser = self.evolution.normaliser
+        lag = 0 if normaliser and not normaliser.count.any() else self._lag
+        while len(self._ahead) <= lag:
             number = self.evolution.search.generation + len(self._ahead)
             evolution = self.evolution.copy_for(number) if self._lag else self.evolution
             self._ahead.append(_Generation(evolution, self.clock))

@@ -15,7 +15,8 @@ REVIEW_EVERY = 10  # Generations. A review plays the search's mean on a fixed se
 REVIEW_EPISODES = 32
 # Seconds. Usual simulators are ten times faster or more, so that a busy machine does not make them seem costly.
 COSTLY_STEP = 0.002
-COSTLY_REVIEW_EPISODES = 8
+COSTLY_REVIEW_EVERY = 20  # Generations that overlap each gain less, so an attempt is given more of them.
+COSTLY_REVIEW_EPISODES = 16
 COSTLY_LAG = 3  # The generations that it takes to fill the workers while one long episode ends.
 PATIENCE = 3  # The fewest reviews without a gain that make a stall.
 LEAST_GAIN = 0.02  # As a share of what the attempt has gained so far.

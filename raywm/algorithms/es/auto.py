@@ -8,7 +8,13 @@ import numpy as np
 from raywm import seeds
 from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
 from raywm.algorithms.es.algorithm import ES, wind_down
-from raywm.algorithms.es.attempts import COSTLY_REVIEW_EPISODES, REVIEW_EPISODES, REVIEW_EVERY, Attempt
+from raywm.algorithms.es.attempts import (
+    COSTLY_REVIEW_EPISODES,
+    COSTLY_REVIEW_EVERY,
+    REVIEW_EPISODES,
+    REVIEW_EVERY,
+    Attempt,
+)
 from raywm.algorithms.es.settings import ESExperiment
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future
@@ -80,7 +86,7 @@ class AutoES(Algorithm):
         present.es.clock = self.clock
         generation = present.es.evolution.search.generation
         review = self._review
-        if review is None and generation % REVIEW_EVERY == 0:
+        if review is None and generation % (COSTLY_REVIEW_EVERY if self._costly else REVIEW_EVERY) == 0:
             review = _Review(replace(present, es=self._copy(present.es, present.attempt)))
         review_steps = 0
         if review and generation == review.generation + self._lag:
