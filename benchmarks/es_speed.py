@@ -54,14 +54,14 @@ def halfcheetah(scratch: str, peers: bool) -> dict:
     """All use a linear policy and normalised observations, and 64 members unless the name says otherwise."""
 
     def ours(name: str, overrides: dict, generations: int = 25):
-        settings = {"search.population": MEMBERS, "block": 32, "workers": CORES, **overrides}
+        settings = {"search.population": MEMBERS, "workers": CORES, **overrides}
         return lambda n: measure(TRAINING, "halfcheetah-es", settings, generations, f"{scratch}/{name}{n}")
 
     set_ups = {
         "raywm, 2 workers": ours("", {}),
         "Bare physics, 2 processes": lambda n: measure(PHYSICS, f"{scratch}/{n}", 0.05, STEPS, 32, 15, copies=CORES),
-        "raywm with blocks of 16": ours("narrow", {"block": 16}),
-        "raywm with 256 members in blocks of 128": ours("wide", {"search.population": 256, "block": 128}, 6),
+        "raywm with `lag: 1`": ours("lag", {"lag": 1}),
+        "raywm with 256 members": ours("wide", {"search.population": 256}, 6),
         "raywm with no dashboard": ours("quiet", {"resources.dashboard": False}),
     }
     if peers:
@@ -71,7 +71,7 @@ def halfcheetah(scratch: str, peers: bool) -> dict:
 
 
 def quadruped(scratch: str, peers: bool) -> dict:
-    """The shipped experiment as it is, whose blocks are 16 episodes of 200 steps."""
+    """The shipped experiment as it is, whose jobs on two workers are 16 episodes of 200 steps."""
 
     def ours(name: str, generations: int, overrides: dict):
         settings = {"workers": CORES, **overrides}
@@ -80,8 +80,7 @@ def quadruped(scratch: str, peers: bool) -> dict:
     return {
         "raywm, 2 workers": ours("", 50, {}),
         "Bare physics, 2 processes": lambda n: measure(PHYSICS, f"{scratch}/{n}", 0.04, 200, 16, 60, copies=CORES),
-        "raywm with 128 members in blocks of 64": ours("wide", 12, {"search.population": 128, "block": 64}),
-        "raywm with blocks of 8": ours("narrow", 30, {"block": 8}),
+        "raywm with 128 members": ours("wide", 12, {"search.population": 128}),
         "raywm with no dashboard": ours("quiet", 30, {"resources.dashboard": False}),
     }
 

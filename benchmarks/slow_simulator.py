@@ -7,12 +7,10 @@ an iteration, and for a gradient learner once it learns. Only training steps cou
 """
 
 import argparse
-import os
 import tempfile
 import time
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from benchmarks.rates import measure
 from benchmarks.records import record_table
@@ -28,8 +26,6 @@ RANDOM_STEPS = 320  # Of both SACs.
 def start_ray() -> None:
     import ray
 
-    root = str(Path(__file__).parents[1])  # The peers' actors import the simulator from here.
-    os.environ["PYTHONPATH"] = os.pathsep.join([root, *filter(None, [os.environ.get("PYTHONPATH")])])
     ray.init("local", num_cpus=CPUS, include_dashboard=False, log_to_driver=False)
 
 
@@ -47,8 +43,7 @@ def raywm_rate(inner: str, step_seconds: float, seconds: float, keys: dict) -> f
             if status.env_steps > warm_up:
                 reports.setdefault(status.env_steps, time.perf_counter())
 
-    simulator = f"{Path(__file__).with_name('sleeping.py')}:Sleeping"
-    env = {"id": simulator, "kwargs": {"inner": inner, "seconds": step_seconds}}
+    env = {"id": "benchmarks/sleeping.py:Sleeping", "kwargs": {"inner": inner, "seconds": step_seconds}}
     start_ray()
     with tempfile.TemporaryDirectory() as scratch:
         raywm.launch({"env": env, "stop": {"minutes": seconds / 60}, **keys}, out=f"{scratch}/run", progress=Timer())
