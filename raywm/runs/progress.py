@@ -6,7 +6,6 @@ import warnings
 
 from raywm.runs.records import TrialStatus
 from raywm.runs.run import Run
-from raywm.runs.watchers.base import Watcher
 from raywm.user_code import variables
 
 
@@ -19,7 +18,6 @@ class Progress:
     def __init__(self) -> None:
         self.latest: dict[str, TrialStatus] = {}
         self.run: Run | None = None
-        self.watchers: list[Watcher] = []
         self._early_lines: list[str] = []  # What the checks said, before there was a folder to keep it in.
 
     def begin(self, run: Run) -> None:

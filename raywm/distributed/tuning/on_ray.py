@@ -17,6 +17,7 @@ from raywm.runs.session import Session
 
 if TYPE_CHECKING:
     from raywm.distributed.tuning.capacity import Share
+    from raywm.runs.watchers.dispatch import Dispatcher
 
 
 def require_capacity(plan: Plan, sizing: Sizing, progress: Progress, stack: contextlib.ExitStack) -> None:
@@ -66,7 +67,7 @@ def _require_here(settings: Experiment) -> None:
         raise InputError(f"wants {wanted:g} GPUs; {gpus} are available. Lower it, or remove it.", "resources.gpus")
 
 
-def train(session: Session, sizing: Sizing, progress: Progress) -> None:
+def train(session: Session, sizing: Sizing, progress: "Dispatcher") -> None:
     address = runtime.running_cluster()
     plan = session.plan
     workers = min(cores(), plan.count * busy_workers(plan.first, sizing, cores(), plan.count))

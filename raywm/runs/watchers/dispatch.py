@@ -37,7 +37,7 @@ class Dispatcher(Progress):
         super().__init__()
         self.run: Run = run
         self.latest = progress.latest
-        self.watchers = [*progress.watchers, TensorBoard(), *watchers]
+        self.watchers: list[Watcher] = [TensorBoard(), *watchers]
         self.every_iteration = any(getattr(watcher, "may_stop", True) for watcher in watchers)
         self._stdout = sys.stdout
         self._progress = progress
