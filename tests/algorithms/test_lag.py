@@ -14,7 +14,7 @@ from raywm.rollouts.pool import LocalPool
 from raywm.schedules import Clock
 from tests.helpers import column, last, toy
 
-PENDULUM = {"algorithm": "es", "env": {"id": "Pendulum-v1", "max_steps": 3}, "stop": {"iterations": 1}}
+PENDULUM = {"algorithm": "es", "env": {"id": "Pendulum-v1", "max_steps": 3}, "stop": {"iterations": 99}}
 
 
 def built(workers=1, **more):
@@ -91,7 +91,13 @@ def test_steps_played_ahead_are_counted_at_the_end():
     for workers, unused in ((1, 0), (4, 3 * 96 + 48)):
         algorithm = built(workers, search={"costly": True})
         trained(algorithm, range(2))
-        assert algorithm.finish() == unused
+        assert (algorithm.finish(), algorithm.finish()) == (unused, 0)
+
+
+def test_no_generation_is_played_beyond_the_last_iteration():
+    algorithm = built(4, search={"method": "ars"}, lag=3, stop={"iterations": 3})
+    trained(algorithm, range(3))
+    assert algorithm.finish() == 0
 
 
 @settings(max_examples=8, deadline=None)

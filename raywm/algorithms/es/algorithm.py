@@ -57,9 +57,16 @@ class ES(Algorithm):
             number = self.evolution.search.generation + len(self._ahead)
             evolution = self.evolution.copy_for(number) if self._lag else self.evolution
             self._ahead.append(_Generation(evolution, self.clock))
-        # One worker has no idle time to fill.
-        for generation in self._ahead if self.pool.workers > 1 else self._ahead[:1]:
+        for generation in self._ahead[: self._worth_playing]:
             self._play(generation)
+
+    @property
+    def _worth_playing(self) -> int | None:
+        """One worker has no idle time to fill, and a generation beyond the last iteration would be thrown away."""
+        if self.pool.workers == 1:
+            return 1
+        last = self.settings.stop.iterations
+        return max(1, last - self.clock.iterations) if last else None
 
     def _play(self, generation: _Generation) -> Playing:
         if generation.playing is None:
@@ -81,7 +88,12 @@ class ES(Algorithm):
         return sum(self._play(generation).scores.result().steps for generation in self._ahead)
 
     def finish(self) -> int:
-        return wind_down([generation.playing.scores for generation in self._ahead if generation.playing])
+        steps = 0
+        for generation in self._ahead:
+            if generation.playing:
+                steps += sum(part.steps for part in generation.playing.scores.cancel())
+                generation.playing = None
+        return steps
 
     def score_mean(self, starts: np.ndarray) -> Future[Scores]:
         """Play the search's mean as a member, on these training episodes."""
@@ -117,23 +129,10 @@ class ES(Algorithm):
         return {**self.evolution.state(), "ahead": ahead if self._lag else []}
 
     def load(self, state: Tree) -> None:
-        self.cancel()
+        self.finish()
         self.evolution.load(state)
         self._ahead = []
         for each in state["ahead"]:
             evolution = self.evolution.copy_for(0)
             evolution.load(each["evolution"])
             self._ahead.append(_Generation(evolution, Clock(**each["clock"])))
-
-    def cancel(self) -> None:
-        for generation in self._ahead:
-            if generation.playing:
-                generation.playing.scores.cancel()
-
-
-def wind_down(futures: list[Future[Scores]]) -> int:
-    """Give up these episodes, and count the steps of those that were played."""
-    steps = sum(future.result().steps for future in futures if future.done())
-    for future in futures:
-        future.cancel()
-    return steps

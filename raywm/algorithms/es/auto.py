@@ -7,7 +7,7 @@ import numpy as np
 
 from raywm import seeds
 from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
-from raywm.algorithms.es.algorithm import ES, wind_down
+from raywm.algorithms.es.algorithm import ES
 from raywm.algorithms.es.attempts import (
     COSTLY_REVIEW_EPISODES,
     COSTLY_REVIEW_EVERY,
@@ -155,8 +155,11 @@ class AutoES(Algorithm):
         return _better(self._present, self._kept).es.start_evaluation()
 
     def finish(self) -> int:
-        reviews = [self._review.scores] if self._review and self._review.scores else []
-        return self._present.es.finish() + wind_down(reviews)
+        steps = self._present.es.finish()
+        if self._review and self._review.scores:
+            steps += sum(part.steps for part in self._review.scores.cancel())
+            self._review.scores = None
+        return steps
 
     def state(self) -> Tree:
         return {
@@ -166,9 +169,7 @@ class AutoES(Algorithm):
         }
 
     def load(self, state: Tree) -> None:
-        self._present.es.cancel()
-        if self._review and self._review.scores:
-            self._review.scores.cancel()
+        self.finish()
         self._present = self._loaded(state["present"])
         self._kept = self._loaded(state["kept"]) if state["kept"] else None
         self._review = None

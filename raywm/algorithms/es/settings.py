@@ -21,7 +21,7 @@ from raywm.policies.choice import Chooser
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.policy import Policy, read_policy
 from raywm.rollouts.fitness import Fitness, FitnessSettings
-from raywm.rollouts.scoring import Arena, block_rows, count_blocks, member_bytes
+from raywm.rollouts.scoring import Arena, any_width, block_rows, count_blocks, member_bytes
 from raywm.schedules import Clock, Length, length_at
 from raywm.search.settings import AutoSettings, Choosable, OpenESSettings, SearchSettings
 from raywm.settings import Decay
@@ -71,7 +71,7 @@ class Evolving(RegisteredExperiment):
     episodes: int = Field(1, ge=1, le=100_000)
     """Episodes that each member plays in a generation."""
     block: int | None = Field(None, ge=1, le=100_000)
-    """Episodes in one job. More cost less a step; fewer keep more workers busy. Default: up to 16, or 64."""
+    """The most episodes in a job. Where a batch's width changes bits it is fixed, by default up to 16, or 64."""
     same_episodes: bool | Literal["auto"] = "auto"
     """Whether all members meet the same episodes, or only the two of a pair.
 
@@ -134,7 +134,7 @@ class Evolving(RegisteredExperiment):
             episodes=members * self.episodes * (1 + queries),
             memory=self._memory(arena, block, rank),
             notes=tuple(network_notes(arena, self.policy.normalise)),
-            limit="a smaller block" if self.block else "a larger search.population",
+            limit="a larger search.population" if any_width(arena, rank) else "a smaller block",
         )
 
     def _check_policy(self, arena: Arena) -> None:
@@ -154,8 +154,9 @@ class Evolving(RegisteredExperiment):
         search = self.search.memory(arena.network.size)
         require_memory(search, f"a search over {arena.network.size:,} parameters", "policy")
         rows = min(block_rows(arena, members, self.episodes, block, rank), members * self.episodes)
-        # An adaptation holds its noise and its candidates, and a copy while it makes them.
-        copies = 3 * rows if arena.adaptation else max(1, rows // self.episodes)
+        copies = rows if any_width(arena, rank) else max(1, rows // self.episodes)
+        if arena.adaptation:
+            copies = 3 * rows  # It holds its noise and its candidates, and a copy while it makes them.
         held = copies * member_bytes(arena, rank)
         key = "adapt.queries" if arena.adaptation and rows == 1 else "block"
         require_memory(search + held, f"the search and a block of {rows:,} episodes", key)
@@ -294,11 +295,11 @@ class ESExperiment(Evolving):
             self.for_attempt(Attempt(number=1), described).size(described)
             sizing = self.for_attempt(Attempt(), described).size(described)
             return replace(sizing, notes=(*self._costly_note(), *sizing.notes))
-        self.training_world(described, Clock())
+        arena = replace(self.arena(described), world=self.training_world(described, Clock()))
         fitness = self.training_fitness(described)
         if fitness:
             fitness.load()
-        sizing = self.size_search(self.arena(described), self.block)
+        sizing = self.size_search(arena, self.block)
         jobs = sizing.jobs * (1 + self.generations_ahead)
         sizing = replace(sizing, jobs=jobs, notes=(*self._why_not_auto(), *sizing.notes))
         if not isinstance(self.train_steps, int):
