@@ -63,7 +63,7 @@ class AutoES(Algorithm):
         self._kept: _Candidate | None = None
         self._review: _Review | None = None
         self._lag = settings.generations_ahead
-        self._costly = self.settings.search.costly is True
+        self._costly = settings.costly
 
     def _build(self, attempt: Attempt, state: Tree | None = None) -> ES:
         es = ES(self.settings.for_attempt(attempt, self.described), self.host)

@@ -232,14 +232,18 @@ class ESExperiment(Evolving):
         return self
 
     @property
+    def costly(self) -> bool:
+        return isinstance(self.search, AutoSettings) and self.search.costly is True
+
+    @property
     def generations_ahead(self) -> int:
         if self.lag != "auto":
             return self.lag
-        return COSTLY_LAG if self.search.method == "auto" and self.search.costly is True else 0
+        return COSTLY_LAG if self.costly else 0
 
     def fitted_to(self, step_seconds: float | None) -> Self:
         fitted = self
-        if self.search.method == "auto" and self.search.costly == "auto":
+        if isinstance(self.search, AutoSettings) and self.search.costly == "auto":
             costly = step_seconds is not None and step_seconds > COSTLY_STEP
             fitted = self.model_copy(update={"search": self.search.model_copy(update={"costly": costly})})
         return fitted.model_copy(update={"lag": fitted.generations_ahead})
@@ -308,7 +312,7 @@ class ESExperiment(Evolving):
         return replace(sizing, steps=sizing.episodes * episode_steps)
 
     def _costly_note(self) -> Iterator[str]:
-        if self.search.method == "auto" and self.search.costly is True:
+        if self.costly:
             yield (
                 f"A step is costly, so generations stay small, and overlap with lag={self.generations_ahead}. "
                 "To overrule this, set search.costly: false."
