@@ -10,12 +10,14 @@ from raywm.runs import run as folders
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from raywm.experiments.plan import Overrides
+
 
 class Run(folders.Run):
     """A run's trials, metrics and policies. `launch`, `resume` and `open_run` give one.
 
     It stands for its folder wherever a path is wanted. In each method, `trial` is a trial's id or seed (by default
-    the best trial), and `which` is `best` or `last`.
+    the best trial), and `which` is `best`, `last` or the iteration of a kept checkpoint.
     """
 
     def evaluate(
@@ -24,16 +26,21 @@ class Run(folders.Run):
         seed: int = 0,
         *,
         trial: str | int | None = None,
-        which: str = "best",
+        which: str | int = "best",
         env: str | None = None,
+        overrides: "Overrides" = None,
+        record: str | os.PathLike[str] | None = None,
     ) -> dict[str, Any]:
-        """Score a policy on test seeds, and give the dict that `raywm eval --json` prints.
+        """Score a policy on test seeds, with `test.env`, and give the dict that `raywm eval --json` prints.
 
-        `env` names an experiment whose environment is used instead of the run's.
+        `env` names an experiment whose environment is used instead of the run's. `overrides` change the environment,
+        as in `{"env.kwargs.months": [7]}`. `record` names a .parquet file, which gets a row for each step.
         """
-        from raywm.runs.evaluation import evaluate
+        from raywm.reports.steps import recording
+        from raywm.runs.evaluation import evaluate, open_subject
 
-        return evaluate(self, episodes, seed, trial=trial, which=which, env=env)
+        with recording(record) as recorded:
+            return evaluate(open_subject(self, trial, which, env, overrides), episodes, seed, recorded)
 
     def plot(
         self,
@@ -66,17 +73,18 @@ class Run(folders.Run):
         dream: bool = False,
         horizon: int = 50,
         trial: str | int | None = None,
-        which: str = "best",
+        which: str | int = "best",
         env: str | None = None,
+        overrides: "Overrides" = None,
     ) -> Path:
         """Film test episodes as `raywm video` does, into an .mp4 or .gif file, and give its path."""
         from raywm.reports.video import record
 
-        chosen = self.trial(trial).id
-        record(self, out, episodes, seed, seconds, dream=dream, horizon=horizon, trial=chosen, which=which, env=env)
+        choice: dict[str, Any] = {"trial": trial, "which": which, "experiment": env, "overrides": overrides}
+        record(self, out, episodes, seed, seconds, dream=dream, horizon=horizon, **choice)
         return Path(out).expanduser()
 
-    def export(self, out: str | os.PathLike[str], *, trial: str | int | None = None, which: str = "best") -> Path:
+    def export(self, out: str | os.PathLike[str], *, trial: str | int | None = None, which: str | int = "best") -> Path:
         """Write a policy as `raywm export` does, into a .safetensors or .onnx file, and give its path."""
         from raywm.reports.exporting import export_policy
 

@@ -13,7 +13,8 @@ UNBOUNDED = 1e30  # Environments often write the largest float for "no bound".
 LOG_STD = (-20.0, 2.0)  # the limits of a tanh-Gaussian actor, in torch and in rollouts alike
 
 
-def _children(space: Space) -> list[tuple[Any, Space]]:
+def all_parts(space: Space) -> list[tuple[Any, Space]]:
+    """The keyed children of a Dict or Tuple space; none for any other."""
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
     if isinstance(space, spaces.Tuple):
@@ -23,21 +24,21 @@ def _children(space: Space) -> list[tuple[Any, Space]]:
 
 def _is_text(space: Space) -> bool:
     """True for a space of strings, and for a group of nothing else."""
-    children = _children(space)
+    children = all_parts(space)
     if children:
         return all(_is_text(part) for _, part in children)
     return space.dtype is not None and space.dtype.kind == "U"
 
 
 def parts(space: Space) -> list[tuple[Any, Space]]:
-    """The keyed children of a Dict or Tuple space; none for any other. No network reads text, so it is left out."""
-    return [(key, part) for key, part in _children(space) if not _is_text(part)]
+    """`all_parts` without text, which no network reads."""
+    return [(key, part) for key, part in all_parts(space) if not _is_text(part)]
 
 
 def text_keys(space: Space) -> list[str]:
     """The dotted keys of the parts that `parts` leaves out."""
     found = []
-    for key, part in _children(space):
+    for key, part in all_parts(space):
         if _is_text(part):
             found.append(str(key))
         else:
@@ -117,7 +118,7 @@ def to_tree(space: Space) -> Tree:
         usable = ", ".join(kind for kind in _KINDS if kind != "Text")
         raise InputError(f"the space {space} has no fixed size. Wrap it into one of: {usable}.", "env.id")
     # Text keeps its place, so that the parts after it in a Tuple keep their indices.
-    children = [[key, {"kind": "Text"} if _is_text(part) else to_tree(part)] for key, part in _children(space)]
+    children = [[key, {"kind": "Text"} if _is_text(part) else to_tree(part)] for key, part in all_parts(space)]
     return {"kind": "Dict" if isinstance(space, spaces.Dict) else "Tuple", "parts": children}
 
 

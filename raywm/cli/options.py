@@ -18,9 +18,15 @@ Experiment = Annotated[
     ),
 ]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
-RunOrPolicy = Annotated[str, typer.Argument(metavar="RUN|POLICY", help="A run folder or a policy file.")]
+EnvOverrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[env.KEY=VALUE]...", help="Changes to the environment, after test.env.")
+]
+RunOrPolicy = Annotated[str, typer.Argument(metavar="RUN|POLICY", help="A run folder, a policy file or a checkpoint.")]
 Trial = Annotated[str | None, typer.Option(help="A trial's id or seed. Default: the best trial.")]
-Which = Annotated[str, typer.Option(metavar="best|last", help="The policy that validated best, or the last one.")]
+Which = Annotated[
+    str,
+    typer.Option(metavar="best|last|N", help="The policy that validated best, the last, or that of iteration N."),
+]
 Env = Annotated[str | None, typer.Option(metavar="EXPERIMENT", help="Use this experiment's environment.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Picks the test episodes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

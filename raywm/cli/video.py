@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ EXAMPLE = "raywm video runs/swimmer-es --out swimmer.mp4"
 def command(
     source: options.RunOrPolicy,
     out: Annotated[str, typer.Option(metavar="FILE", help="An .mp4 or .gif file.")],
+    overrides: options.EnvOverrides = None,
     dream: Annotated[
         bool, typer.Option("--dream", help="For World Models: the real frame, its reconstruction and M's dream.")
     ] = False,
@@ -24,9 +25,8 @@ def command(
     """Film a policy. It needs no display."""
     from raywm.reports.video import record
 
-    played = record(
-        source, out, episodes, seed, seconds, dream=dream, horizon=horizon, trial=trial, which=which, env=env
-    )
+    choice: dict[str, Any] = {"trial": trial, "which": which, "experiment": env, "overrides": overrides}
+    played = record(source, out, episodes, seed, seconds, dream=dream, horizon=horizon, **choice)
     for each in played:
         cut = f", cut at {seconds:g} s (raise --seconds for the rest)" if each["cut"] else ""
         print(f"{each['env']}: a return of {each['return']:.1f} in {each['steps']:,} steps{cut}")

@@ -237,7 +237,13 @@ def load_policy(
     For a policy with a network of your own, `network` is its class or factory, or a torch module that is built.
     `kwargs` gives those of its arguments that the file leaves out, as it does all that may be credentials.
     """
-    policy = read_policy(path)
+    return with_network(read_policy(path), path, network, kwargs)
+
+
+def with_network(
+    policy: Policy, path: object, network: Callable[..., Any] | None = None, kwargs: Mapping[str, Any] | None = None
+) -> Policy:
+    """Ready a policy that was read from `path` to act, as `load_policy` does."""
     kind = policy.network.settings.kind
     if not policy.network.settings.own:
         if network is not None:
@@ -271,13 +277,12 @@ def _build_network(network: Network, source: Callable[..., Any], kwargs: Tree) -
         raise
 
 
-def load_policy_of(path: str | os.PathLike[str], experiment: Tree, code: Code) -> Policy:
-    """Read a policy file whose experiment is known. A user's network is the one that the experiment names."""
-    policy = read_policy(path)
+def with_network_of(policy: Policy, experiment: Tree, code: Code) -> Policy:
+    """Ready a policy that was read to act. A user's network is the one that the experiment names."""
     if policy.network.settings.own:
         named = experiment.get("policy") or {}
         if ":" not in named.get("kind", ""):
-            raise InputError(f"{path} needs the network {policy.network.settings.kind}; the experiment names none.")
+            raise InputError(f"the policy needs the network {policy.network.settings.kind}; the experiment names none.")
         code.activate()
         policy.network.build_from(resolve(named["kind"], "policy.kind"), named.get("kwargs", {}))
     return policy

@@ -9,9 +9,9 @@ from raywm.errors import InputError, RunError
 from raywm.policies.policy import read_policy
 from raywm.reports.groups import Group, Say, Seed
 from raywm.reports.video import record
-from raywm.runs.evaluation import Subject, evaluate, needs_users_files, open_subject, policy_file
+from raywm.runs.environment import Recipe
+from raywm.runs.evaluation import Subject, evaluate, needs_users_files, open_subject
 from raywm.user_code import variables
-from raywm.worlds.settings import EnvSettings
 
 CLIP_SECONDS, CLIP_KILOBITS = 8, 500
 
@@ -35,9 +35,8 @@ def subject_of(seed: Seed) -> Subject:
 
 def runs_users_code(seed: Seed) -> bool:
     """Whether playing this trial's policy would import anything that its folder holds or names."""
-    trial = seed.run.trial(seed.status.id)
-    env = EnvSettings.parse(trial.record().experiment["env"])
-    return needs_users_files(env, read_policy(policy_file(seed.run, trial.id)))
+    policy = read_policy(seed.run.trial(seed.status.id).find_policy("best"))
+    return needs_users_files(Recipe.of_run(seed.run, seed.status.id).test_env, policy)
 
 
 def champion(group: Group) -> Seed | None:

@@ -1,26 +1,25 @@
 """`raywm export`: a run's policy as one file that runs without Ray."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from raywm.policies.policy import Policy, read_policy
+from raywm.policies.policy import Policy
 from raywm.reports.output import destination, replacing
-from raywm.runs.evaluation import Subject, open_subject, policy_file
-from raywm.runs.run import open_run
+from raywm.runs.evaluation import Subject, locate_policy, open_subject
+from raywm.runs.saved_policies import read_saved
 
 
 def export_policy(
     source: str | os.PathLike[str],
     out: str | os.PathLike[str],
     trial: str | int | None = None,
-    which: str = "best",
+    which: str | int = "best",
     env: str | None = None,
 ) -> list[str]:
-    """Write a .safetensors or .onnx file from a run folder or a policy file. Gives notes on how to use it."""
+    """Write a .safetensors or .onnx file from a run folder, a policy file or a checkpoint. Gives notes on its use."""
     path = destination(out, ".safetensors", ".onnx")
-    is_file = Path(source).expanduser().is_file()
-    policy = read_policy(source if is_file else policy_file(open_run(source), trial, which))
+    saved, folder = locate_policy(source, trial, which)
+    policy = read_saved(saved, folder.record().experiment if folder else {})
     notes: list[str] = []
     if path.suffix.lower() == ".safetensors":
         data = policy.to_bytes()

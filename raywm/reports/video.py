@@ -9,7 +9,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import gymnasium as gym
@@ -26,7 +26,6 @@ from raywm.rollouts.pool import one_thread
 from raywm.runs.evaluation import Subject, episode_errors, open_subject
 from raywm.worlds.real.finding_frames import find_frames
 from raywm.worlds.real.make import go_headless
-from raywm.worlds.real.tasks import Tasks
 
 MOST_FPS = 30
 LEAST_SIDE = 256
@@ -35,6 +34,10 @@ _GL_REMEDY = (
     "With no display, MuJoCo needs OSMesa: `apt-get install libosmesa6` (Fedora: mesa-libOSMesa), then run with "
     "MUJOCO_GL=osmesa. With a GPU, libegl1 and MUJOCO_GL=egl are faster."
 )
+
+
+class NoPictures(InputError):
+    """The environment neither renders nor has an image in its observation."""
 
 
 Filmed = TypedDict("Filmed", {"env": str, "seed": int, "return": float, "steps": int, "cut": bool})
@@ -49,15 +52,13 @@ def record(
     *,
     dream: bool = False,
     horizon: int = 50,
-    trial: str | None = None,
-    which: str = "best",
-    env: str | None = None,
     kilobits: int | None = None,
+    **choice: Any,
 ) -> list[Filmed]:
     """Film the episodes that `raywm eval` scores, for at most `seconds` each. Gives their returns and lengths.
 
-    `source` is a run folder or a policy file; `trial`, `which` and `env` choose from it as for `raywm eval`.
     With `dream`, V's and M's pictures stand beside the real one, and M runs unaided for `horizon` decisions at a time.
+    `choice` is passed to `open_subject`.
     """
     path = destination(out, ".mp4", ".gif")
     for name, value in (("episodes", episodes), ("seconds", seconds), ("horizon", horizon)):
@@ -65,7 +66,7 @@ def record(
             raise InputError(f"must be above 0; got {value}.", f"--{name}")
     # The back end must be chosen before the user's own code can import MuJoCo.
     go_headless()
-    subject = source if isinstance(source, Subject) else open_subject(os.fspath(source), trial, which, env)
+    subject = source if isinstance(source, Subject) else open_subject(source, **choice)
     policy = subject.policy
     if dream and not policy.vision:
         trained = policy.trained_on.get("algorithm", "another algorithm")
@@ -123,10 +124,8 @@ class _Camera:
     horizon: int | None  # None unless M's dream is shown.
 
     def film(self, start: int) -> Filmed:
-        env, policy = self.env, self.subject.policy
-        task = env.task(start) if isinstance(env, Tasks) else None
-        if policy.adaptation:
-            policy = replace(policy).adapt(env, task, start)
+        env = self.env
+        policy, task = self.subject.prepare(env, start)
         observed = _observed_frames(env, self.subject)
         dreamer = None
         if self.horizon:
@@ -160,7 +159,7 @@ class _Camera:
             return False
 
         total, length = policy.play(env, start, task, watch)
-        return {"env": self.subject.env.id, "seed": start, "return": total, "steps": length, "cut": cut}
+        return {"env": self.subject.env_name, "seed": start, "return": total, "steps": length, "cut": cut}
 
 
 def _observed_frames(env: gym.Env, subject: Subject) -> FrameSettings | None:
@@ -185,7 +184,7 @@ def _picture(env: gym.Env, observed: FrameSettings | None, observation: Any, nam
         return frames.picture(image)
     if observed:
         return observed.picture(np.asarray(pick(observation, observed.key)))
-    raise InputError(
+    raise NoPictures(
         f"{name} gives no pictures. Give it a render() method that returns an RGB array [height, width, 3]. "
         "A run keeps its own copy of the file, so film the edited one with: raywm video RUN --env EXPERIMENT.yaml"
     )

@@ -34,19 +34,25 @@ class Recipe:
     @classmethod
     def of_run(cls, run: Run, trial: str | int | None = None) -> Self:
         """It comes from the trial's record, never from a policy file, which anyone may have put there."""
-        experiment = run.trial(trial).record().experiment
-        tasks = experiment.get("tasks")
-        deadline = experiment.get("resources", {}).get("deadline", DEFAULT_DEADLINE)
-        env = EnvSettings.parse(experiment["env"])
-        return cls(env, None if tasks is None else TaskSettings.parse(tasks), run.code, deadline, experiment)
+        return cls._of(run.trial(trial).record().experiment, run.code)
 
     @classmethod
     def of_experiment(cls, source: Source) -> Self:
         plan = load_plan(source)
         first = plan.first
-        tasks = getattr(first, "tasks", None)
-        found = rehearse([(first.env, tasks)], plan.code, first.resources.deadline, for_training=False)
-        return cls(first.env, tasks, found.code or plan.code, first.resources.deadline, first.model_dump(mode="json"))
+        envs = [(env, getattr(first, "tasks", None)) for env in (first.env, first.test_env)]
+        found = rehearse(envs, plan.code, first.resources.deadline, for_training=False)
+        return cls._of(first.dump(), found.code or plan.code)
+
+    @classmethod
+    def _of(cls, experiment: Tree, code: Code) -> Self:
+        tasks = None if experiment.get("tasks") is None else TaskSettings.parse(experiment["tasks"])
+        deadline = experiment.get("resources", {}).get("deadline", DEFAULT_DEADLINE)
+        return cls(EnvSettings.parse(experiment["env"]), tasks, code, deadline, experiment)
+
+    @property
+    def test_env(self) -> EnvSettings:
+        return self.env.merged(self.experiment.get("test", {}).get("env", {}))
 
 
 def make_env(source: Source, *, trial: str | int | None = None, render_mode: str | None = None) -> gym.Env:

@@ -3,20 +3,24 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from raywm import secrets, seeds, spaces, user_code
 from raywm.errors import InputError, RunError
+from raywm.experiments.document import Document
+from raywm.experiments.plan import Overrides, apply_overrides
 from raywm.infos import as_json, mean_info, numbers_in
-from raywm.policies.policy import Policy, load_policy, load_policy_of, names_code
+from raywm.policies.policy import Policy, names_code, with_network, with_network_of
 from raywm.rollouts.pool import one_thread
 from raywm.runs.environment import DEFAULT_DEADLINE, Recipe
-from raywm.runs.run import Run, open_run
+from raywm.runs.run import Run, TrialFolder, open_run
+from raywm.runs.saved_policies import read_saved
 from raywm.search.shaping import lower_tail
 from raywm.stored import Tree, map_leaves
 from raywm.user_code import Code, generators, guards
@@ -24,7 +28,7 @@ from raywm.worlds.real import instances
 from raywm.worlds.real.make import go_headless, make_env
 from raywm.worlds.real.mujoco import entry
 from raywm.worlds.real.tasks import Tasks
-from raywm.worlds.settings import EnvSettings, TaskSettings
+from raywm.worlds.settings import EnvSettings, TaskSettings, named
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,16 @@ class Subject:
     tasks: TaskSettings | None
     code: Code = field(default_factory=Code)
     deadline: float = DEFAULT_DEADLINE
+    changes: Tree = field(default_factory=dict)  # By dotted key, where `env` differs from training's. It is masked.
+
+    @property
+    def env_name(self) -> str:
+        return self.env.id + (f" with {as_overrides(self.changes)}" if self.changes else "")
+
+    def prepare(self, env: gym.Env, start: int) -> tuple[Policy, Any]:
+        """The policy that plays this seed's episode, having adapted if it can, and the episode's task."""
+        task = env.task(start) if isinstance(env, Tasks) else None
+        return replace(self.policy).adapt(env, task, start) if self.policy.adaptation else self.policy, task
 
     @contextlib.contextmanager
     def open_env(self, render: bool = False) -> Iterator[gym.Env]:
@@ -66,13 +80,20 @@ class Subject:
                 )
 
 
-def policy_file(run: Run, trial: str | int | None = None, which: str = "best") -> Path:
-    """The file that `Run.policy` reads."""
-    folder = run.trial(trial)
-    for path in (folder.policy_path(which), folder.policy_path("last")):
-        if path.exists():
-            return path
-    raise InputError(f"trial {folder.id} of {run.path} has no policy yet. See: raywm status {run.path}")
+def changes_between(trained: EnvSettings, played: EnvSettings) -> Tree:
+    """By dotted key, and without credentials, the settings that make `played` another environment."""
+
+    def by_key(env: EnvSettings) -> Tree:
+        settings = env.dump()
+        kwargs = {f"env.kwargs.{name}": value for name, value in settings["kwargs"].items()}
+        return {f"env.{key}": settings[key] for key in ("id", "wrappers", "max_steps")} | kwargs
+
+    before = by_key(trained)
+    return secrets.masked({key: value for key, value in by_key(played).items() if (key, value) not in before.items()})
+
+
+def as_overrides(changes: Tree) -> str:
+    return ", ".join(f"{key}={value}" for key, value in changes.items())
 
 
 def needs_users_files(env: EnvSettings, policy: Policy) -> bool:
@@ -84,9 +105,13 @@ def needs_users_files(env: EnvSettings, policy: Policy) -> bool:
     # RecordVideo writes to a folder that its arguments choose.
     if any(names_code(wrapper.id) or wrapper.id == "RecordVideo" for wrapper in env.wrappers):
         return True
-    arguments: list[object] = []
-    map_leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)], lambda _, leaf: arguments.append(leaf))
-    return not all(map(_is_number_or_word, arguments))
+    return not all(map(_is_number_or_word, _leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)])))
+
+
+def _leaves(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(tree, lambda _, leaf: leaves.append(leaf))
+    return leaves
 
 
 def _is_number_or_word(value: object) -> bool:
@@ -95,28 +120,65 @@ def _is_number_or_word(value: object) -> bool:
     return isinstance(value, int | float | None)
 
 
-def open_subject(
-    source: str | os.PathLike[str], trial: str | int | None = None, which: str = "best", experiment: str | None = None
-) -> Subject:
-    """From a run folder or a policy file. `experiment` names a file whose environment is used instead."""
+def locate_policy(
+    source: str | os.PathLike[str], trial: str | int | None = None, which: str | int = "best"
+) -> tuple[Path, TrialFolder | None]:
+    """The policy file or checkpoint that a command is asked for, and the trial that it lies in, if any."""
     path = Path(source).expanduser().absolute()
-    recipe = None
-    if experiment:
-        recipe = Recipe.of_experiment(experiment)
-    elif path.is_dir():
-        recipe = Recipe.of_run(open_run(path), trial)
-    elif (path.parent / "trial.json").is_file() and (path.parent.parent.parent / "run.json").is_file():
-        recipe = Recipe.of_run(open_run(path.parents[2]), path.parent.name)
     if path.is_dir():
-        policy = open_run(path).policy(which, trial)
-    elif recipe:
-        policy = load_policy_of(path, recipe.experiment, recipe.code)
+        folder = open_run(path).trial(trial)
+        return folder.find_policy(which), folder
+    home = path.parent.parent if path.parent.name == "checkpoints" else path.parent
+    in_run = (home / "trial.json").is_file() and (home.parent.parent / "run.json").is_file()
+    return path, TrialFolder(home) if in_run else None
+
+
+def open_subject(
+    source: str | os.PathLike[str],
+    trial: str | int | None = None,
+    which: str | int = "best",
+    experiment: str | None = None,
+    overrides: Overrides = None,
+) -> Subject:
+    """From a run folder, a policy file or a checkpoint. The environment has `test.env`, and then the overrides.
+
+    `experiment` names a file whose environment is used instead.
+    """
+    path, folder = locate_policy(source, trial, which)
+    trained = Recipe.of_run(Run(folder.path.parents[1]), folder.id) if folder else None
+    policy = read_saved(path, trained.experiment, trained.code) if trained else read_saved(path, {})
+    recipe = Recipe.of_experiment(experiment) if experiment else trained
+    if recipe:
+        with_network_of(policy, recipe.experiment, recipe.code)
     else:
-        policy = load_policy(path)
-    recipe = recipe or _recipe_in(policy, source)
+        recipe = _recipe_in(with_network(policy, path), source)
+    env = _overridden(recipe.test_env, overrides, recipe.code)
     # A run's files are put on the import path, where one of them could stand in for a library.
-    code = recipe.code if experiment or needs_users_files(recipe.env, policy) else Code()
-    return Subject(policy, recipe.env, recipe.tasks, code, recipe.deadline)
+    code = recipe.code if experiment or needs_users_files(env, policy) else Code()
+    return Subject(policy, env, recipe.tasks, code, recipe.deadline, changes_between((trained or recipe).env, env))
+
+
+def _overridden(env: EnvSettings, overrides: Overrides, code: Code) -> EnvSettings:
+    if not overrides:
+        return env
+    overrides = overrides if isinstance(overrides, Mapping) else list(overrides)
+    document = Document({"env": env.dump()})
+    for key in apply_overrides(document, overrides):
+        if key.split(".")[0] != "env":
+            raise InputError("only the environment can be overridden here, as in env.kwargs.NAME=VALUE.", key)
+        if key == "env.files":
+            raise InputError("a run's files are fixed. Give --env EXPERIMENT.yaml.", key)
+    recorded = _leaves(env.dump())
+
+    def anchored(_: str, leaf: Any) -> Any:
+        """The environment runs among the run's copies, so any other file that is typed needs its whole path."""
+        is_file = isinstance(leaf, str) and leaf not in recorded and Path(leaf).suffix and os.path.isfile(leaf)
+        return os.path.abspath(leaf) if is_file and leaf not in code.files else leaf
+
+    try:
+        return EnvSettings.parse(map_leaves(named(document.values.get("env")), anchored))
+    except InputError as error:
+        raise InputError(error.message, f"env.{error.key}" if error.key else "env") from None
 
 
 def _recipe_in(policy: Policy, source: object) -> Recipe:
@@ -149,51 +211,42 @@ def evaluate(
     source: str | os.PathLike[str] | Subject,
     episodes: int = 10,
     seed: int = 0,
-    *,
-    trial: str | int | None = None,
-    which: str = "best",
-    env: str | None = None,
+    wrap: Callable[[gym.Env], gym.Env] = lambda env: env,
 ) -> Tree:
-    """What `raywm eval --json` prints for a run or a policy file. A number that is not finite is None."""
+    """What `raywm eval --json` prints. A number that is not finite is None.
+
+    The scored episodes, and not those of an adaptation, are played through what `wrap` gives.
+    """
     if episodes < 1:
         raise InputError(f"must be 1 or more; got {episodes}.", "episodes")
-    subject = source if isinstance(source, Subject) else open_subject(source, trial, which, env)
+    subject = source if isinstance(source, Subject) else open_subject(source)
     starts = seeds.episodes(seed, seeds.Purpose.TEST, episodes).tolist()
-    with episode_errors(), subject.open_env() as opened, user_code.inside(), one_thread():
-        played = [_play(subject.policy, opened, start) for start in starts]
-        returns = np.array([each.total for each in played])
-        non_finite = int(np.count_nonzero(~np.isfinite(returns)))
+    played = []
+    infos = []
+    unadapted = []
+    with episode_errors(), subject.open_env() as env, user_code.inside(), one_thread():
+        scored = wrap(env)
+        for start in starts:
+            policy, task = subject.prepare(env, start)
+            if policy.adaptation:
+                unadapted.append(subject.policy.play(env, start, task)[0])
+            played.append(policy.play(scored, start, task))
+            infos.append(numbers_in(policy.last_info))
+    returns = np.array([total for total, _ in played])
+    non_finite = int(np.count_nonzero(~np.isfinite(returns)))
+    with np.errstate(invalid="ignore"):
         result: Tree = {
             "env": subject.env.id,
+            "changes": subject.changes,
             "mean": returns.mean(),
             "std": returns.std(),
             "worst_tenth": None if non_finite else lower_tail(returns, 0.1),
             "returns": returns,
+            "lengths": [length for _, length in played],
+            "seeds": starts,
+            "non_finite": non_finite,
+            "info": mean_info(infos),
         }
-        if subject.policy.adaptation:
-            before = np.array([each.total_before_adaptation for each in played])
-            result["mean_before_adaptation"] = before.mean()
-            result["returns_before_adaptation"] = before
-    result["lengths"] = [each.length for each in played]
-    result["seeds"] = starts
-    result["non_finite"] = non_finite
-    result["info"] = mean_info(each.info for each in played)
+        if unadapted:
+            result |= {"mean_before_adaptation": np.mean(unadapted), "returns_before_adaptation": unadapted}
     return as_json(result)
-
-
-@dataclass(frozen=True)
-class _Played:
-    total: float
-    length: int
-    info: dict[str, float]
-    total_before_adaptation: float | None
-
-
-def _play(policy: Policy, env: gym.Env, start: int) -> _Played:
-    task = env.task(start) if isinstance(env, Tasks) else None
-    before = None
-    if policy.adaptation:
-        before, _ = policy.play(env, start, task)
-        policy = replace(policy).adapt(env, task, start)
-    total, length = policy.play(env, start, task)
-    return _Played(total, length, numbers_in(policy.last_info), before)

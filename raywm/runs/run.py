@@ -78,9 +78,27 @@ class TrialFolder:
         return table["iteration"][-1].as_py() if len(table) else 0
 
     def policy_path(self, which: str) -> Path:
-        if which not in ("best", "last"):
-            raise InputError(f"which must be best or last, not {which!r}.")
+        """Where the `best` or the `last` policy is written."""
         return self.path / f"{which}.safetensors"
+
+    def find_policy(self, which: str | int) -> Path:
+        """The file of the `best` or `last` policy, or the checkpoint of an iteration."""
+        if which in ("best", "last"):
+            for path in (self.policy_path(str(which)), self.policy_path("last")):
+                if path.exists():
+                    return path
+            run = self.path.parents[1]
+            raise InputError(f"trial {self.id} of {run} has no policy yet. See: raywm status {run}")
+        if not str(which).isdecimal():
+            raise InputError(f"which must be best or last, or a checkpoint's iteration, not {which!r}.")
+        kept = {int(path.stem): path for path in sorted(self.path.glob("checkpoints/[0-9]*.ckpt"))}
+        if int(which) not in kept:
+            iterations = ", ".join(map(str, kept)) or "none"
+            raise InputError(
+                f"trial {self.id} has no checkpoint of iteration {which}. It has {iterations}. "
+                "To keep more, raise checkpoint.keep and lower checkpoint.every."
+            )
+        return kept[int(which)]
 
 
 class Run:
@@ -186,15 +204,18 @@ class Run:
                 tables.append(table.append_column("seed", pa.repeat(trial.record().seed, len(table))))
         return join(tables)
 
-    def policy(self, which: str = "best", trial: str | int | None = None) -> "Policy":
-        """The policy with the best validation return, or the last. Before any validation, both are the last."""
-        from raywm.policies.policy import load_policy_of
+    def policy(self, which: str | int = "best", trial: str | int | None = None) -> "Policy":
+        """The policy with the best validation return, the last, or that of a kept checkpoint, by its iteration.
+
+        Before any validation, `best` is the last.
+        """
+        from raywm.policies.policy import with_network_of
+        from raywm.runs.saved_policies import read_saved
 
         folder = self.trial(trial)
-        for path in (folder.policy_path(which), folder.policy_path("last")):
-            if path.exists():
-                return load_policy_of(path, folder.record().experiment, self.code)
-        raise InputError(f"trial {folder.id} of {self.path} has no policy yet. See: raywm status {self.path}")
+        experiment = folder.record().experiment
+        code = self.code
+        return with_network_of(read_saved(folder.find_policy(which), experiment, code), experiment, code)
 
     @property
     def code(self) -> "Code":
