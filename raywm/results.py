@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,21 +48,22 @@ class Run(folders.Run):
         out: str | os.PathLike[str] | None = None,
         *,
         metric: str = "eval_return",
-        x: str = "steps",
+        x: str = "auto",
         statistic: str = "mean",
         smooth: int = 1,
         title: str | None = None,
+        labels: Sequence[str] = (),
+        baseline: float | Mapping[str, float] | None = None,
+        log: str = "",
     ) -> "Figure":
-        """The learning curves of `raywm plot`, as a matplotlib figure. With `out`, it is also saved there."""
-        from raywm.reports.output import destination, replacing
-        from raywm.reports.plot import learning_curves
+        """The learning curves of `raywm plot`, as a matplotlib figure. With `out`, it is also saved there.
 
-        path = destination(out, ".png", ".pdf", ".svg") if out else None
-        figure = learning_curves([str(self.path)], metric, x, statistic, smooth, title)
-        if path:
-            with replacing(path) as partial:
-                figure.savefig(partial, dpi=150)
-        return figure
+        `labels` names each curve, `baseline` is a level or several by name, and `log` is `x`, `y` or `xy`.
+        """
+        from raywm.reports.plot import plot
+
+        look: dict[str, Any] = {"title": title, "labels": labels, "baseline": baseline, "log": log}
+        return plot([self], out, metric=metric, x=x, statistic=statistic, smooth=smooth, **look)
 
     def video(
         self,

@@ -20,7 +20,7 @@ def command(
     smooth: Smooth = 1,
     clips: Annotated[
         bool | None,
-        typer.Option(help="Film the best policies. Default: only where that runs none of a folder's code."),
+        typer.Option(help="Film or chart the best policies. Default: only where that runs none of a folder's code."),
     ] = None,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the scores to this .csv file.")] = None,
 ) -> None:

@@ -1,11 +1,13 @@
 """Which charts show how an algorithm is doing. They follow from the metrics that it logged."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from raywm.reports import figures
 from raywm.reports.figures import Line
-from raywm.reports.groups import Group
+from raywm.reports.groups import Group, Seed
 
 # A title, the unit, and metrics with their names in the legend. The first metric decides whether it is drawn.
 _PANELS: tuple[tuple[str, str, dict[str, str]], ...] = (
@@ -20,11 +22,16 @@ _PANELS: tuple[tuple[str, str, dict[str, str]], ...] = (
     ("Model error, held out", "squared error", {"model_holdout_mse": ""}),
     ("Value bias", "(value − return) / mean return", {"value_bias_mean": "mean", "value_bias_std": "spread"}),
     ("Elites that came from gradient steps", "share", {"trained_elite_share": ""}),
+    ("Change of the policy in an update", "KL divergence", {"kl": ""}),
+    ("Actor's learning rate", "rate", {"actor_lr": ""}),
+    ("Exploration", "entropy", {"entropy": ""}),
+    ("Critic's loss", "loss", {"critic_loss": ""}),
 )
 # Starts of the names that are shown elsewhere on the page, or are only of use in `raywm plot --metric`.
-_PROGRESS = (*figures.AXES, "eval_steps", "steps_per_second", "round", "stage", "episodes")
+_PROGRESS = (*figures.AXES, "eval_steps", "steps_per_second", "round", "stage", "episodes", "replayed_steps")
 _ROUTINE = (*_PROGRESS, "eval_return", "train_return_", "worker_", "server_")
-MOST_PANELS, MOST_GROUPS = 15, 5
+MOST_PANELS = 15
+MOST_GROUPS = 5
 
 
 @dataclass(frozen=True)
@@ -33,24 +40,32 @@ class Panel:
     unit: str
     x: str
     lines: list[Line]
+    minor: bool  # True for a metric that is not listed above.
 
 
-def panels(groups: list[tuple[Group, str | None]], statistic: str, smooth: int) -> Iterator[Panel]:
-    """For one algorithm's configurations, best first, with their colours. Other metrics get a chart each."""
-    seeds = [seed for group, _ in groups[:MOST_GROUPS] for seed in group.seeds]
+def panels(groups: list[Group], algorithm: str, statistic: str, smooth: int) -> Iterator[Panel]:
+    """For one algorithm among an environment's groups, which come best first. Constant charts are left out."""
+    own = [group for group in groups if group.algorithm == algorithm][:MOST_GROUPS]
+    seeds = [seed for group in own for seed in group.seeds]
     logged = dict.fromkeys(name for seed in seeds for name in seed.columns)
     named = {metric for _, _, metrics in _PANELS for metric in metrics}
     others = [name for name in logged if name not in named and not name.startswith(_ROUTINE)]
-    others = [name for name in others if any(seed.series(name, "iteration")[1].any() for seed in seeds)]
-    wanted = [each for each in _PANELS if next(iter(each[2])) in logged] + [(name, name, {name: ""}) for name in others]
+    wanted = [each for each in _PANELS if next(iter(each[2])) in logged]
+    wanted += [(figures.metric_label(name), name, {name: ""}) for name in others]
+    wanted = [each for each in wanted if any(_varies(seed, each[2]) for seed in seeds)]
+    colours = {group: figures.colour(groups.index(group)) or figures.colour(own.index(group)) for group in own}
     for title, unit, metrics in wanted[:MOST_PANELS]:
-        # Real steps stand still while a model is fitted or a controller dreams.
-        steps = [seed.series(next(iter(metrics)), "env_steps")[0] for seed in seeds]
-        x = "iteration" if any((each[1:] == each[:-1]).any() for each in steps) else "env_steps"
+        first = next(iter(metrics))
+        x = figures.moving_axis(own, first)
         lines = []
-        for rank, (group, colour) in enumerate(groups[:MOST_GROUPS]):
-            for index, (metric, name) in enumerate(metrics.items()):
-                label = name if name and len(groups) == 1 else ": ".join(filter(None, (group.label, name)))
-                if line := figures.make_line(group, colour or figures.colour(rank), metric, x, statistic, smooth):
-                    lines.append(Line(group, line.curve, figures.printable(label), line.colour, [], dashed=index > 0))
-        yield Panel(title, unit, x, lines)
+        for metric, name in metrics.items():
+            for line in figures.make_lines(own, metric, x, statistic, smooth):
+                label = name if name and len(own) == 1 else ": ".join(filter(None, (line.group.label, name)))
+                label = figures.printable(label)
+                lines.append(replace(line, label=label, colour=colours[line.group], ends=[], dashed=metric != first))
+        yield Panel(title, unit, x, lines, minor=first in others)
+
+
+def _varies(seed: Seed, metrics: dict[str, str]) -> bool:
+    values = np.concatenate([seed.series(metric, "iteration")[1] for metric in metrics])
+    return len(values) > 1 and not np.allclose(values, values[0], rtol=1e-6, atol=0)

@@ -48,10 +48,16 @@ def differing(settings: Collection[Tree]) -> list[str]:
 
 
 def tell_apart(settings: list[Tree], searched: tuple[str, ...]) -> list[list[str]]:
-    """For each, the `key=value` words that set it off from the others."""
+    """For each, the words that set it off from the others: `key=value`, or the name of an algorithm or PBT member."""
     keys = differing(settings)
     # Another search method, say, brings other defaults along, and they need not be spelt out.
     chosen = [key for key in keys if key.startswith(searched) or key.endswith(("algorithm", ".method"))]
-    if len({json.dumps([each.get(key) for key in chosen]) for each in settings}) == len(settings):
-        keys = chosen
-    return [[f"{key}={show(each[key])}" for key in keys if key in each] for each in settings]
+    for fewer in ([key for key in keys if key == "pbt"], chosen):
+        if len({json.dumps([each.get(key) for key in fewer]) for each in settings}) == len(settings):
+            keys = fewer
+            break
+    return [[_word(key, each[key]) for key in keys if key in each] for each in settings]
+
+
+def _word(key: str, value: Any) -> str:
+    return value if key in ("algorithm", "pbt") else f"{key}={show(value)}"

@@ -1,4 +1,4 @@
-"""The parts of a report that run a policy: test scores, a clip, and a strip of M's dream."""
+"""The parts of a report that run a policy: test scores and a clip, and what they were played on."""
 
 import contextlib
 import tempfile
@@ -8,10 +8,11 @@ from pathlib import Path
 from raywm.errors import InputError, RunError
 from raywm.policies.policy import read_policy
 from raywm.reports.groups import Group, Say, Seed
-from raywm.reports.video import record
+from raywm.reports.video import NoPictures, record
 from raywm.runs.environment import Recipe
-from raywm.runs.evaluation import Subject, evaluate, needs_users_files, open_subject
+from raywm.runs.evaluation import Subject, as_overrides, changes_between, evaluate, needs_users_files, open_subject
 from raywm.user_code import variables
+from raywm.worlds.settings import EnvSettings
 
 CLIP_SECONDS, CLIP_KILOBITS = 8, 500
 
@@ -39,6 +40,24 @@ def runs_users_code(seed: Seed) -> bool:
     return needs_users_files(Recipe.of_run(seed.run, seed.status.id).test_env, policy)
 
 
+def held_out_note(seed: Seed) -> str:
+    """What sets validation and test episodes apart from training's."""
+    trained = EnvSettings.parse(seed.experiment["env"])
+    validation, test = (
+        as_overrides(changes_between(trained, trained.merged(seed.experiment.get(group, {}).get("env", {}))))
+        for group in ("eval", "test")
+    )
+    seeds_alone = "differ from training by their seeds alone"
+    validation_note = f"Validation episodes {f'have {validation}' if validation else seeds_alone}."
+    if (seed.experiment.get("tasks") or {}).get("test"):
+        test = " and ".join(filter(None, (test, "tasks from the ranges in tasks.test")))
+    if not test:
+        return f"Test episodes {seeds_alone}: no data is held out for them (see test.env). {validation_note}"
+    if test == validation:
+        return f"Test episodes have {test}. So do the validation episodes, which chose the best policy."
+    return f"Test episodes have {test}. {validation_note}"
+
+
 def champion(group: Group) -> Seed | None:
     scored = [seed for seed in group.seeds if seed.status.best_return is not None]
     return max(scored, key=lambda seed: seed.status.best_rank or (), default=None)
@@ -53,8 +72,10 @@ def score_on_test_seeds(groups: list[Group], episodes: int, say: Say) -> dict[Se
     return tested
 
 
-def clip(subject: Subject) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
+def clip(subject: Subject) -> bytes | None:
+    """None if the environment has no pictures."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(NoPictures):
         path = Path(folder, "clip.mp4")
         record(subject, path, seconds=CLIP_SECONDS, kilobits=CLIP_KILOBITS)
         return path.read_bytes()
+    return None

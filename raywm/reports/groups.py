@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,8 @@ Runs = Iterable[str | os.PathLike[str] | Run]
 SHORT = 0.9  # of the longest seed's iterations and steps
 _BUDGET = ("seed", "stop", "eval", "checkpoint", "watchers")  # these never change what is learned at a given step
 _HARDWARE = ("workers", "resources", "inference")  # and these change only how long it takes
-_TASK = ("env.kwargs", "env.wrappers", "env.max_steps", "files")
+_TASK = ("env.kwargs", "env.wrappers", "env.max_steps", "eval.env", "test.env", "files")
+_AXES = ("iteration", "env_steps", "imagined_steps", "seconds")
 
 
 @dataclass(eq=False)
@@ -31,9 +33,14 @@ class Seed:
 
     run: Run
     status: TrialStatus
+    experiment: Tree  # as it was recorded, so not to be shown
     settings: Tree  # by dotted key, as they were asked for, and with credentials masked
     columns: dict[str, np.ndarray]  # NaN where a row has no value
-    secrets: Secrets  # takes this trial's credentials out of a message
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        """It takes this trial's credentials out of a message."""
+        return Secrets(self.experiment)
 
     @cached_property
     def used(self) -> Tree:
@@ -104,51 +111,79 @@ def _numeric(table: pa.Table) -> list[str]:
     return [each.name for each in table.schema if pa.types.is_integer(each.type) or pa.types.is_floating(each.type)]
 
 
-def read_groups(runs: Runs, say: Say, only: Collection[str] | None = None, timed: bool = False) -> list[Group]:
-    """`only` names the metrics to keep in memory. With `timed`, other hardware makes another configuration."""
-    groups: dict[str, Group] = {}
-    known: dict[str, None] = {}
+def read_groups(
+    runs: Runs, say: Say, metric: str | None = None, timed: bool = False, labels: Sequence[str] = ()
+) -> list[Group]:
+    """With `metric`, no other is kept in memory. With `timed`, other hardware makes another configuration.
+
+    `labels` has a name for each run, or else for each group.
+    """
+    given = [_open(each) for each in runs]
+    opened = {run.path.resolve(): run for run in given}
+    names = dict(zip(given, labels, strict=True)) if len(labels) == len(given) else {}
     ignored = _BUDGET if timed else _BUDGET + _HARDWARE
-    opened = {run.path.resolve(): run for run in map(_open, runs)}
+    by_settings: dict[str, Group] = {}
+    known: dict[str, None] = {}
     mask = Masker()
     for run in opened.values():
         if run.running:
             say(f"{run.path.name} is still running, so this shows it so far. Run the command again when it is done.")
-        folders = {trial.id: trial for trial in run.trials}
-        code = code_digest(run)
-        for status in run.statuses():
-            folder = folders.get(status.id)
-            if folder is None:  # drawn by a search a moment ago
-                continue
-            record = folder.record()
-            settings = as_asked(mask(record.experiment)) | code | inputs_digest(folder)
-            if record.donor:  # under PBT, equal settings at the end do not make the same trial
-                settings["pbt"] = f"{record.configuration} from {record.donor}"
-            table = folder.metrics
-            names = _numeric(table)
-            known |= dict.fromkeys(names)
-            kept = [name for name in names if only is None or name in only]
-            columns = {name: np.array(table[name].to_numpy(), np.float64) for name in kept}
-            seed = Seed(run, status, settings, columns, Secrets(record.experiment))
-            shared = {key: value for key, value in settings.items() if key.split(".")[0] not in ignored}
-            _add(groups.setdefault(json.dumps(shared, sort_keys=True), Group(shared)), seed, say)
-    if not known:
-        raise InputError(
-            f"there are no metrics yet in {', '.join(run.path.name for run in opened.values())}: no iteration has "
-            f"finished. Wait for one, or see why with: raywm status {next(iter(opened), 'RUN')}"
-        )
-    for name in only or ():
-        if name not in known:
-            if name == "eval_return":
-                raise InputError(f"no validation has finished yet. Wait, or choose a --metric: {', '.join(known)}.")
-            raise InputError(f"these runs have no metric {name}. {nearest(name, known, show=200)}")
-    _label(list(groups.values()))
-    for env, alike in by_env(groups.values()).items():
+        for seed in _read_seeds(run, mask):
+            known |= dict.fromkeys(seed.columns)
+            if metric:
+                seed.columns = {name: column for name, column in seed.columns.items() if name in (metric, *_AXES)}
+            shared = {key: value for key, value in seed.settings.items() if _tells_apart(key, ignored)}
+            identity = json.dumps([names.get(run), shared], sort_keys=True)
+            _add(by_settings.setdefault(identity, Group(shared, label=names.get(run, ""))), seed, say)
+    _require_metric(metric, list(known), list(opened))
+    groups = list(by_settings.values())
+    if labels and not names:
+        if len(labels) != len(groups):
+            counts = f"each run ({len(given)}) or each curve ({len(groups)}), not {len(labels)}"
+            raise InputError(f"give one for {counts}.", "--label")
+        for group, label in zip(groups, labels, strict=True):
+            group.label = label
+    _label(groups)
+    for env, alike in by_env(groups).items():
         keys = differing([group.settings | {"algorithm": ""} for group in alike])
         keys = [key for key in keys if key.startswith(_TASK)]
         if keys:
             say(f"The runs on {env} differ in {', '.join(keys)}. If that changes the task, compare them separately.")
-    return list(groups.values())
+    return groups
+
+
+def _read_seeds(run: Run, mask: Masker) -> Iterator[Seed]:
+    statuses = run.statuses()
+    folders = {trial.id: trial for trial in run.trials}
+    records = {name: folder.record() for name, folder in folders.items()}
+    is_pbt = any(record.donor for record in records.values())
+    code = code_digest(run)
+    for status in statuses:
+        folder = folders[status.id]
+        experiment = records[status.id].experiment
+        settings = as_asked(mask(experiment)) | code | inputs_digest(folder)
+        if is_pbt:  # Equal settings at the end do not make the same trial.
+            settings["pbt"] = status.configuration
+        table = folder.metrics
+        columns = {name: np.array(table[name].to_numpy(), np.float64) for name in _numeric(table)}
+        yield Seed(run, status, experiment, settings, columns)
+
+
+def _tells_apart(key: str, ignored: tuple[str, ...]) -> bool:
+    """Returns from two validation environments are never averaged."""
+    return key.split(".")[0] not in ignored or key.startswith("eval.env.")
+
+
+def _require_metric(metric: str | None, known: list[str], runs: list[Path]) -> None:
+    if not known:
+        raise InputError(
+            f"there are no metrics yet in {', '.join(run.name for run in runs)}: no iteration has "
+            f"finished. Wait for one, or see why with: raywm status {next(iter(runs), 'RUN')}"
+        )
+    if metric == "eval_return" and metric not in known:
+        raise InputError(f"no validation has finished yet. Wait, or choose a --metric: {', '.join(known)}.")
+    if metric and metric not in known:
+        raise InputError(f"these runs have no metric {metric}. {nearest(metric, known, show=200)}")
 
 
 def _add(group: Group, seed: Seed, say: Say) -> None:
@@ -162,12 +197,12 @@ def _add(group: Group, seed: Seed, say: Say) -> None:
 
 
 def _label(groups: list[Group]) -> None:
-    """The folder's name, or the experiment's if there are several folders; then what tells namesakes apart."""
+    """A label, the folder's name, or the experiment's if there are several; then what tells namesakes apart."""
     namesakes: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
         folders = {seed.run.path.name for seed in group.seeds}
         name = folders.pop() if len(folders) == 1 else group.seeds[0].run.info.name
-        namesakes.setdefault((group.env, name), []).append(group)
+        namesakes.setdefault((group.env, group.label or name), []).append(group)
     for (_, name), alike in namesakes.items():
         searched = tuple(key for group in alike for key in group.seeds[0].status.values)
         for group, words in zip(alike, tell_apart([group.settings for group in alike], searched), strict=True):

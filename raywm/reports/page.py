@@ -6,7 +6,6 @@ import itertools
 import os
 import time
 from importlib import resources
-from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
@@ -14,8 +13,9 @@ from PIL import Image
 
 from raywm import __version__
 from raywm.errors import InputError
-from raywm.reports import diagnostics, exhibits, figures, tables
+from raywm.reports import diagnostics, exhibits, figures, lineage, tables
 from raywm.reports.curves import STATISTICS, check_statistic
+from raywm.reports.episode import episode_chart
 from raywm.reports.groups import Group, Runs, Say, Seed, by_env, read_groups
 from raywm.reports.output import destination, replacing, write_csv
 from raywm.stored import Tree
@@ -47,15 +47,17 @@ class _Media:
         image.save(buffer, "PNG")
         return self.url("image/png", buffer.getvalue())
 
+    def figure(self, figure: Figure) -> str | None:
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=160)
+        return self.url("image/png", buffer.getvalue())
+
     def chart(self, lines: list[figures.Line], x: str, y_label: str) -> str | None:
         if not lines or self.full:
             return None
-        buffer = io.BytesIO()
-        with figures.style():
-            figure = Figure((5.2, figures.height(lines, 64) - 0.3))
-            figures.draw(figure.add_subplot(), lines, x, y_label, 64)
-            figure.savefig(buffer, format="png", dpi=160)
-        return self.url("image/png", buffer.getvalue())
+        figure = Figure((5.2, figures.height(lines, 64) - 0.3))
+        figures.draw(figure.add_subplot(), lines, x, y_label, 64)
+        return self.figure(figure)
 
 
 def report(
@@ -85,7 +87,7 @@ def report(
             say(message)
 
     go_headless()
-    with replacing(path) as partial:
+    with replacing(path) as partial, figures.style():
         groups = read_groups(runs, note)
         envs = by_env(groups)
         if len(envs) > 1:
@@ -96,10 +98,9 @@ def report(
         # Every section's curves come before any section's extras, in case the page fills up.
         sections = [_summary(alike, [scores[g] for g in alike], media, statistic, smooth) for alike in envs.values()]
         for section, alike in zip(sections, envs.values(), strict=True):
-            section["algorithms"] = [
-                _algorithm(name, alike, media, statistic, smooth, clips, note)
-                for name in dict.fromkeys(group.algorithm for group in alike)
-            ]
+            algorithms = dict.fromkeys(group.algorithm for group in alike)
+            section["episodes"] = [each for name in algorithms for each in _episode(name, alike, media, clips, note)]
+            section["diagnostics"] = {name: _diagnostics(name, alike, media, statistic, smooth) for name in algorithms}
         opened = list({seed.run.path: seed.run for group in groups for seed in group.seeds}.values())
         template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
         engine = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -118,17 +119,28 @@ def report(
 
 
 def _summary(groups: list[Group], scores: list[Tree], media: _Media, statistic: str, smooth: int) -> Tree:
+    x = figures.moving_axis(groups, "eval_return")
+    charts = {f"Return against {figures.AXES[each]}": ("eval_return", each) for each in (x, "seconds")}
+    for name in dict.fromkeys([*filter(None, (group.seeds[0].status.metric for group in groups)), "is_success"]):
+        charts[figures.metric_label(f"eval_info_{name}").capitalize()] = (f"eval_info_{name}", x)
     curves = []
-    for x in ("env_steps", "seconds"):
-        lines = (
-            figures.make_line(g, figures.colour(i), "eval_return", x, statistic, smooth) for i, g in enumerate(groups)
-        )
-        if url := media.chart([line for line in lines if line], x, "validation return"):
-            curves.append({"url": url, "title": f"Return against {figures.AXES[x]}"})
+    for title, (metric, axis) in charts.items():
+        lines = figures.make_lines(groups, metric, axis, statistic, smooth)
+        curves.append({"title": title, "url": media.chart(lines, axis, figures.metric_label(metric))})
+    lineages = []
+    for each in lineage.of_groups(groups):
+        figure = Figure((8, each.inches))
+        each.draw(figure)
+        lineages.append({"title": "Population-based training", "url": media.figure(figure)})
+    held_out: dict[str, list[str]] = {}
+    for group in groups:
+        held_out.setdefault(exhibits.held_out_note(group.seeds[0]), []).append(group.label)
     runs = {seed.run.path: seed.run for group in groups for seed in group.seeds}.values()
     return {
         "env": groups[0].env,
-        "curves": curves,
+        "held_out": held_out,
+        "curves": [each for each in curves if each["url"]],
+        "lineages": lineages,
         "scores": tables.score_table(scores, statistic),
         "trials": tables.trial_table(groups),
         "settings": tables.settings_table(groups),
@@ -153,31 +165,39 @@ def _time(groups: list[Group]) -> list[Tree]:
     return bars
 
 
-def _algorithm(
-    name: str, groups: list[Group], media: _Media, statistic: str, smooth: int, clips: bool | None, say: Say
-) -> Tree:
-    own = [(group, figures.colour(rank)) for rank, group in enumerate(groups) if group.algorithm == name]
-    part: dict[str, Any] = {"name": name, "charts": [], "clip": None, "dream": None}
-    for panel in diagnostics.panels(own, statistic, smooth):
-        if url := media.chart(panel.lines, panel.x, panel.unit):
-            part["charts"].append({"url": url, "title": panel.title})
-    best = exhibits.champion(own[0][0])
-    if best and clips is not False and not media.full:
-        with exhibits.optional("clip", best, say):
-            if not clips and exhibits.runs_users_code(best):
-                raise InputError("filming it would run the code of its folder. If you trust that, add --clips.")
-            part |= _films(best, media, say)
-    return part
+def _diagnostics(algorithm: str, groups: list[Group], media: _Media, statistic: str, smooth: int) -> list[Tree]:
+    return [
+        {"title": panel.title, "minor": panel.minor, "url": media.chart(panel.lines, panel.x, panel.unit)}
+        for panel in diagnostics.panels(groups, algorithm, statistic, smooth)
+    ]
 
 
-def _films(seed: Seed, media: _Media, say: Say) -> Tree:
-    films: Tree = {"star": seed.name}
-    subject = exhibits.subject_of(seed)
+def _episode(algorithm: str, groups: list[Group], media: _Media, clips: bool | None, say: Say) -> list[Tree]:
+    """An algorithm's best policy at work: a clip, or else a chart; and for World Models, its dream."""
+    seed = exhibits.champion(next(group for group in groups if group.algorithm == algorithm))
+    if not seed or clips is False or media.full:
+        return []
     with exhibits.optional("clip", seed, say):
-        films["clip"] = media.url("video/mp4", exhibits.clip(subject))
+        if not clips and exhibits.runs_users_code(seed):
+            raise InputError("playing it would run the code of its folder. If you trust that, add --clips.")
+        return _play(seed, f"{algorithm}, {seed.name}", media, say)
+    return []
+
+
+def _play(seed: Seed, title: str, media: _Media, say: Say) -> list[Tree]:
+    subject = exhibits.subject_of(seed)
+    shown: list[Tree] = []
+    with exhibits.optional("clip", seed, say):
+        clip = exhibits.clip(subject)
+        if clip:
+            shown.append({"title": title, "url": media.url("video/mp4", clip)})
+    if not shown:
+        with exhibits.optional("episode", seed, say):
+            shown.append({"title": title, "url": media.figure(episode_chart(subject))})
     if subject.policy.vision:
         from raywm.reports.dream import strip
 
         with exhibits.optional("dream", seed, say):
-            films["dream"] = media.image(strip(subject))
-    return films
+            title = "Real, reconstructed and dreamt frames"
+            shown.append({"title": title, "url": media.image(strip(subject)), "wide": True})
+    return shown

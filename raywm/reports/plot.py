@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from raywm.errors import InputError, nearest
-from raywm.reports import figures
+from raywm.reports import figures, lineage
 from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.figures import Line
 from raywm.reports.groups import Group, Runs, Say, by_env, read_groups
@@ -17,98 +17,84 @@ from raywm.reports.output import destination, replacing, write_csv
 
 X_NAMES = {"steps": "env_steps", "time": "seconds", "iterations": "iteration", "imagined": "imagined_steps"}
 _FLAGS = {"running": "is still running", "stopped": "was stopped", "cut": "was cut by the scheduler", "short": "ended"}
-
-
-@dataclass(frozen=True)
-class _Curves:
-    """One metric of several runs, with a panel of lines for each environment."""
-
-    panels: dict[str, list[Line]]
-    metric: str
-    x: str
-    statistic: str
-    smooth: int
-
-    def figure(self, title: str | None) -> Figure:
-        across = min(len(self.panels), 2 if len(self.panels) == 4 else 3)
-        down = math.ceil(len(self.panels) / across)
-        how = f"{STATISTICS[self.statistic]}, 95% bootstrap band"
-        if self.smooth > 1:
-            how += f", smoothed over {self.smooth}"
-        with figures.style():
-            figure = figures.Chart((6.4 * across, down * max(map(figures.height, self.panels.values()))))
-            for index, (env, lines) in enumerate(self.panels.items(), 1):
-                axes = figure.add_subplot(down, across, index)
-                figures.draw(axes, lines, self.x, figures.metric_label(self.metric))
-                axes.set_title(figures.printable(env, 40), loc="left", fontweight="bold")
-                if self.smooth > 1 or any(line.curve.seeds.max() > 1 for line in lines):
-                    axes.set_title(how, loc="right", fontsize=7.5, color="#666666")
-            if title:
-                figure.suptitle(title)
-        return figure
-
-    def rows(self) -> Iterator[list[Any]]:
-        yield ["environment", "configuration", "metric", self.x, self.statistic, "low", "high", "seeds"]
-        for env, lines in self.panels.items():
-            for line in lines:
-                curve = line.curve
-                columns = (curve.x, curve.centre, curve.low, curve.high, curve.seeds)
-                for at, centre, low, high, seeds in zip(*(each.tolist() for each in columns), strict=True):
-                    band = (low, high) if seeds > 1 else (None, None)
-                    yield [env, line.group.label, self.metric, int(at) if at.is_integer() else at, centre, *band, seeds]
-
-
-def learning_curves(
-    runs: Runs,
-    metric: str = "eval_return",
-    x: str = "steps",
-    statistic: str = "mean",
-    smooth: int = 1,
-    title: str | None = None,
-    say: Say = print,
-) -> Figure:
-    """The figure that `raywm plot` writes, with a panel for each environment. A notebook shows it as a picture."""
-    return _read(runs, metric, x, statistic, smooth, say).figure(title)
+_PANEL_INCHES = 6.4
 
 
 def plot(
     runs: Runs,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
     metric: str = "eval_return",
-    x: str = "steps",
+    x: str = "auto",
     statistic: str = "mean",
     smooth: int = 1,
     csv: str | os.PathLike[str] | None = None,
     title: str | None = None,
+    labels: Sequence[str] = (),
+    baseline: float | Mapping[str, float] | None = None,
+    log: str = "",
     say: Say = print,
-) -> None:
-    """Write that figure as .png, .pdf or .svg, or only its numbers as .csv."""
-    path = destination(out, ".png", ".pdf", ".svg", ".csv")
-    table = destination(csv, ".csv") if csv else None
-    curves = _read(runs, metric, x, statistic, smooth, say)
-    if table:
-        write_csv(table, curves.rows())
-    if path.suffix.lower() == ".csv":
-        write_csv(path, curves.rows())
-        return
-    with replacing(path) as partial:
-        curves.figure(title).savefig(partial, dpi=150)
-
-
-def _read(runs: Runs, metric: str, x: str, statistic: str, smooth: int, say: Say) -> _Curves:
+) -> Figure:
+    """A figure with a panel for each environment. `out` gets it as .png, .pdf or .svg, or its numbers as .csv."""
+    path = destination(out, ".png", ".pdf", ".svg", ".csv") if out else None
+    tables = [destination(csv, ".csv")] if csv else []
     statistic = check_statistic(statistic)
+    baselines = _baselines(baseline)
+    if log not in ("", "x", "y", "xy"):
+        raise InputError(f"must be x, y or xy, not {log!r}.", "--log")
     x = X_NAMES.get(x.lower(), x.lower())
-    if x not in figures.AXES:
-        raise InputError(f"unknown axis {x!r}. {nearest(x, X_NAMES)}", "--x")
-    everything = read_groups(runs, say, (metric, x), timed=x == "seconds")
-    panels: dict[str, list[Line]] = {}
-    for env, groups in by_env(everything).items():
-        for group in groups:
+    if x not in ("auto", *figures.AXES):
+        raise InputError(f"unknown axis {x!r}. {nearest(x, ['auto', *X_NAMES])}", "--x")
+
+    groups = read_groups(runs, say, metric, timed=x == "seconds", labels=labels)
+    if x == "auto":
+        x = figures.moving_axis(groups, metric)
+        if x != "env_steps":
+            say(f"Real steps stand still between values of {metric}, so the axis is {figures.AXES[x]}.")
+    panels = _panels(groups, metric, x, statistic, smooth, say)
+    how = f"{STATISTICS[statistic]}, 95% bootstrap band" + (f", smoothed over {smooth}" if smooth > 1 else "")
+    with figures.style():
+        figure, places = _frame(panels, groups)
+        for axes, (env, lines) in zip(places, panels.items(), strict=True):
+            figures.draw(axes, lines, x, figures.metric_label(metric), log=log, baselines=baselines)
+            axes.set_title(figures.printable(env, 40), loc="left", fontweight="bold")
+            if smooth > 1 or any(line.curve.seeds.max() > 1 for line in lines):
+                axes.set_title(how, loc="right", fontsize=7.5, color="#666666")
+        if title:
+            figure.suptitle(title)
+
+    if path and path.suffix.lower() == ".csv":
+        tables.append(path)
+    elif path:
+        with replacing(path) as partial:
+            figure.savefig(partial, dpi=150)
+    for table in tables:
+        write_csv(table, _rows(panels, metric, x, statistic))
+    return figure
+
+
+def _baselines(given: float | Mapping[str, float] | None) -> dict[str, float]:
+    if given is None:
+        return {}
+    named = dict(given) if isinstance(given, Mapping) else {"baseline": given}
+    for name, value in named.items():
+        try:
+            named[name] = float(value)
+        except (TypeError, ValueError):
+            named[name] = math.nan
+        if not math.isfinite(named[name]):
+            raise InputError(f"{value!r} is not a finite number. Write VALUE or NAME=VALUE.", "--baseline")
+    return named
+
+
+def _panels(groups: list[Group], metric: str, x: str, statistic: str, smooth: int, say: Say) -> dict[str, list[Line]]:
+    panels = {}
+    for env, alike in by_env(groups).items():
+        for group in alike:
             _remark(group, metric, x, say)
-            shade = figures.colour(len(panels.get(env, ())))
-            line = figures.make_line(group, shade, metric, x, statistic, smooth)
-            if line:
-                panels.setdefault(env, []).append(line)
+        lines = figures.make_lines(alike, metric, x, statistic, smooth)
+        if lines:
+            panels[env] = lines
     if not panels:
         raise InputError(f"every value of {metric} in these runs is NaN or infinite. Choose another --metric.")
     if len(panels) > 1:
@@ -116,15 +102,41 @@ def _read(runs: Runs, metric: str, x: str, statistic: str, smooth: int, say: Say
             f"These runs are on different environments ({', '.join(panels)}), so each has its own panel. "
             "For one panel, give the runs of one environment."
         )
-    return _Curves(panels, metric, x, statistic, smooth)
+    return panels
+
+
+def _frame(panels: dict[str, list[Line]], groups: list[Group]) -> tuple[Figure, list[Axes]]:
+    """A figure with empty axes for each panel. Below them is the lineage of each PBT run."""
+    across = min(len(panels), 2 if len(panels) == 4 else 3)
+    down = math.ceil(len(panels) / across)
+    lineages = [each for alike in by_env(groups).values() for each in lineage.of_groups(alike)]
+    heights = [down * max(map(figures.height, panels.values())), *(each.inches for each in lineages)]
+    figure = figures.Chart((_PANEL_INCHES * across, sum(heights)))
+    top, *below = figure.subfigures(len(heights), height_ratios=heights).flat if lineages else [figure]
+    places = [top.add_subplot(down, across, index + 1) for index in range(len(panels))]
+    for each, part in zip(lineages, below, strict=True):
+        each.draw(part)
+    return figure, places
+
+
+def _rows(panels: dict[str, list[Line]], metric: str, x: str, statistic: str) -> Iterator[list[Any]]:
+    yield ["environment", "configuration", "metric", x, statistic, "low", "high", "seeds"]
+    for env, lines in panels.items():
+        for line in lines:
+            curve = line.curve
+            columns = (curve.x, curve.centre, curve.low, curve.high, curve.seeds)
+            for at, centre, low, high, seeds in zip(*(each.tolist() for each in columns), strict=True):
+                band = (low, high) if seeds > 1 else (None, None)
+                yield [env, line.group.label, metric, int(at) if at.is_integer() else at, centre, *band, seeds]
 
 
 def _remark(group: Group, metric: str, x: str, say: Say) -> None:
     for seed in group.seeds:
-        flag, (xs, _) = group.flag(seed), seed.series(metric, x)
+        flag = group.flag(seed)
+        xs, _ = seed.series(metric, x)
         if not len(xs):
             say(f"{seed.name} {f'({flag}) ' if flag else ''}has no {metric}, so it is left out.")
         elif flag:
             say(f"{seed.name} {_FLAGS.get(flag, flag)} at {seed.status.env_steps:,} steps; a cross marks its end.")
         if len(xs) > 1 and xs[0] == xs[-1]:
-            say(f"{seed.name} logged every {metric} at the same {figures.AXES[x]}. Try --x time or --x iterations.")
+            say(f"{seed.name} logged every {metric} at the same {figures.AXES[x]}. Try --x auto or --x time.")

@@ -62,7 +62,7 @@ def scores(group: Group, statistic: str, tested: Mapping[Seed, float]) -> dict[s
 
 
 def score_table(rows: list[dict[str, Any]], statistic: str) -> Table:
-    titles = {"final": "Final validation", "best": "Best validation", "test": "Test, best policy"}
+    titles = {"test": "Test, best policy", "final": "Final validation", "best": "Best validation"}
     if all(row["test"] is None for row in rows):
         del titles["test"]
 
@@ -133,9 +133,9 @@ def time_spent(group: Group) -> dict[str, float]:
 
 
 def ranking_table(run: Run) -> Table | None:
-    """A search's configurations in the order that chose its winner. None if the run was no search."""
+    """A search's configurations in the order that chose its winner. None if no setting was searched."""
     ranking = run.ranking()
-    if not ranking or not ranking[0]["configuration"]:
+    if not ranking or ranking[0]["values"].keys() <= {"algorithm"}:
         return None
     mask = Masker()
     for entry in ranking:

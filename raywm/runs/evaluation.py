@@ -44,7 +44,8 @@ class Subject:
 
     @property
     def env_name(self) -> str:
-        return self.env.id + (f" with {as_overrides(self.changes)}" if self.changes else "")
+        changes = {key: value for key, value in self.changes.items() if key != "env.id"}
+        return f"{self.env.id} with {as_overrides(changes)}" if changes else self.env.id
 
     def prepare(self, env: gym.Env, start: int) -> tuple[Policy, Any]:
         """The policy that plays this seed's episode, having adapted if it can, and the episode's task."""
@@ -89,7 +90,8 @@ def changes_between(trained: EnvSettings, played: EnvSettings) -> Tree:
         return {f"env.{key}": settings[key] for key in ("id", "wrappers", "max_steps")} | kwargs
 
     before = by_key(trained)
-    return secrets.masked({key: value for key, value in by_key(played).items() if (key, value) not in before.items()})
+    after = dict.fromkeys(before, "default") | by_key(played)
+    return secrets.masked({key: value for key, value in after.items() if (key, value) not in before.items()})
 
 
 def as_overrides(changes: Tree) -> str:

@@ -23,6 +23,12 @@ CHASE = toy(
 )
 
 
+def edit(path, change):
+    record = stored.read_json(path)
+    change(record)
+    stored.write_json(path, record)
+
+
 @pytest.fixture(scope="package")
 def train(tmp_path_factory):
     """Launches an experiment into a folder of that name. These runs outlive a test."""

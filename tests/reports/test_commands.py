@@ -58,6 +58,13 @@ def test_plot_passes_its_options_on(chase, tmp_path):
     assert (head[3:5], first[2:4]) == (["iteration", "iqm"], ["sigma", "1"])
 
 
+def test_plot_takes_labels_baselines_and_a_log_axis(chase, tmp_path):
+    options = ["--label", "Mine", "--baseline", "by hand=2.5", "--baseline", "-3", "--log", "x"]
+    call("plot", chase.path, "--out", tmp_path / "a.svg", *options)
+    text = (tmp_path / "a.svg").read_text()
+    assert all(each in text for each in ("Mine (2 seeds)", "by hand (2.5)", "baseline (-3)"))
+
+
 def test_export_both_ways(chase, tmp_path):
     call("export", chase.path, "--out", tmp_path / "a.safetensors", "--trial", 1, "--which", "last")
     printed = call("export", tmp_path / "a.safetensors", "--out", tmp_path / "a.onnx")

@@ -4,14 +4,19 @@ import re
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from raywm.errors import InputError
 from raywm.reports import page
 from raywm.reports.diagnostics import panels
+from raywm.reports.episode import episode_chart
+from raywm.reports.exhibits import held_out_note
 from raywm.reports.groups import read_groups
 from raywm.reports.page import report
+from raywm.runs.evaluation import open_subject
 from tests.helpers import held_out, toy
+from tests.reports.conftest import edit
 
 TYPED = '=1+1<img src=x onerror="alert(1)">{{ 7 }}'
 OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync"]
@@ -45,7 +50,7 @@ def test_diagnostics_ranking_and_what_could_not_be_shown(made):
     path, said, search = made
     text = html.unescape(path.read_text())
     for title in (
-        "Search width",
+        "Returns in training",
         "Before and after adaptation",
         "Dream against reality",
         "V's held-out",
@@ -55,7 +60,7 @@ def test_diagnostics_ranking_and_what_could_not_be_shown(made):
     ranked = [row[1] for row in cells(path.read_text()) if row[0] in ("1", "2")]
     assert ranked == [entry["configuration"] for entry in search.ranking()]
     assert any("different environments" in each for each in said)
-    assert "No clip of search/" in text
+    assert re.search(r'<img src="data:image/png[^"]*" alt="es, search/', text)
     assert path.stat().st_size < 10**7
 
 
@@ -64,20 +69,59 @@ def test_diagnostics_ranking_and_what_could_not_be_shown(made):
     [
         (
             {"algorithm": "cem-rl", "learning_starts": 20},
-            {"Search width", "Elites that came from gradient steps", "critic_loss"},
+            {"Search width", "Elites that came from gradient steps", "Critic's loss"},
         ),
         (
             {"algorithm": "mppve", "random_steps": 40, "refit_every": 20, "critic_updates": 1, "gamma": 0.5}
             | {"dynamics": {"hidden": [8], "first_batches": 5, "batches": 5}, "rollouts": {"starts": 100}},
-            {"Model error, held out", "Value bias", "entropy"},
+            {"Model error, held out", "Value bias", "Exploration"},
         ),
     ],
     ids=["cem-rl", "mppve"],
 )
 def test_the_learners_diagnostics_follow_their_metrics(launch, own, titles):
     small = {"policy": {"hidden": [8]}, "critic": {"hidden": [8]}, "precision": "fp32", "resources": {"threads": 1}}
-    (group,) = read_groups([launch(toy(search=None, stop={"iterations": 3}, **small, **own))], print)
-    assert {panel.title for panel in panels([(group, "black")], "mean", 1) if panel.lines} >= titles
+    (group,) = read_groups([launch(toy(search=None, stop={"iterations": 6}, **small, **own))], print)
+    assert {panel.title for panel in panels([group], group.algorithm, "mean", 1) if panel.lines} >= titles
+
+
+def test_constant_charts_are_left_out(written):
+    (group,) = read_groups([written("a", {0: [(100, 1.0), (200, 5.0)], 1: [(100, 2.0), (200, 3.0)]})], print)
+    for number, seed in enumerate(group.seeds):
+        seed.columns |= {"level": np.full(2, number + 0.3), "rounded": np.array([0.3, 0.1 * 3]), "mine": np.arange(2.0)}
+    drawn = [(panel.title, panel.minor) for panel in panels([group], "es", "mean", 1)]
+    assert drawn == [("Search width", False), ("mine", True)]
+
+
+JUNE = {"env": {"kwargs": {"month": 6, "token": "FAKE"}}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "sentence"),
+    [
+        ({}, "Test episodes differ from training by their seeds alone"),
+        ({"test": {"env": {"id": "Hopper-v5"}}}, "Test episodes differ from training by their seeds alone"),
+        ({"eval": JUNE}, "(see test.env). Validation episodes have env.kwargs.month=6, env.kwargs.token=***."),
+        ({"test": JUNE}, "have env.kwargs.month=6, env.kwargs.token=***. Validation episodes differ from training by"),
+        ({"test": JUNE, "eval": JUNE}, "So do the validation episodes"),
+        ({"tasks": {"test": {"gravity": [1, 2]}}}, "Test episodes have tasks from the ranges in tasks.test"),
+    ],
+)
+def test_the_page_says_what_is_held_out(written, settings, sentence):
+    run = written("a", {0: [(100, 1.0)]})
+    edit(run / "trials/seed0/trial.json", lambda record: record["experiment"].update(settings))
+    (group,) = read_groups([run], print)
+    assert sentence in held_out_note(group.seeds[0])
+
+
+def test_an_episode_with_no_picture_is_drawn_from_its_steps(launch, tmp_path):
+    run = launch(toy(env={"id": "Pendulum-v1", "max_steps": 6}, stop={"iterations": 1}))
+    run.evaluate(1, record=tmp_path / "a.parquet")
+    steps = pq.read_table(tmp_path / "a.parquet").to_pydict()
+    strips = episode_chart(open_subject(run)).axes
+    drawn = {axes.get_title("left"): axes.patches[0].get_data().values.tolist() for axes in strips}
+    observations = {f"observation[{index}]": [each[index] for each in steps["observation"]] for index in range(3)}
+    assert drawn == observations | {"action": [each[0] for each in steps["action"]], "reward": steps["reward"]}
 
 
 def test_in_a_browser(made):

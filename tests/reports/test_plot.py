@@ -1,12 +1,14 @@
 import csv
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
 
-from raywm import stored
+from raywm import open_run
 from raywm.errors import InputError
-from raywm.reports.plot import learning_curves, plot
+from raywm.reports.page import report
+from raywm.reports.plot import plot
 from raywm.runs import locks
 
 RISING = [(100, 1.0), (200, 2.0), (300, 3.0), (400, 4.0)]
@@ -37,18 +39,60 @@ def test_seeds_from_several_folders_are_grouped_by_configuration(written, draw):
     assert numbers == [[100, 2, 1, 3, 2], [200, 3.5, 2, 5, 2], [300, 5, 3, 7, 2], [400, 6.5, 4, 9, 2]]
 
 
-def test_pbt_trials_that_end_with_the_same_settings_are_both_drawn(written, draw):
+def test_a_pbt_run_shows_who_copied_whom_and_how_its_settings_moved(written, tmp_path):
     run = written("a", {0: RISING, 1: [(100, 0.0), (400, 9.0)]})
-    for name, changes in (
-        ("seed0", {"configuration": "c0000"}),
-        ("seed1", {"configuration": "c0001", "donor": "c0000"}),
-    ):
-        record = stored.read_json(path := run / "trials" / name / "trial.json")
-        record["experiment"]["seed"] = 0
-        stored.write_json(path, record | changes)
-    texts, _, said = draw(run)
-    assert {"a (1 seed)", "a pbt=c0001 from c0000 (1 seed)"} <= set(texts)
-    assert "left out" not in said
+    start = {"env_steps": 0, "donor": None}
+    lineages = [
+        [start | {"values": {"search.sigma": 0.1, "env.kwargs.token": "FAKE-a"}}],
+        [
+            start | {"values": {"search.sigma": 0.5, "env.kwargs.token": "FAKE-b"}},
+            {"env_steps": 200, "donor": "c0000", "values": {"search.sigma": 0.12, "env.kwargs.token": "FAKE-a"}},
+        ],
+    ]
+    for index, (trial, lineage) in enumerate(zip(open_run(run).trials, lineages, strict=True)):
+        record = trial.record()
+        record.experiment["seed"] = 0
+        trial.write_record(replace(record, configuration=f"c000{index}", donor=lineage[-1]["donor"]))
+        trial.update_status(lineage=lineage)
+    curves, copies, sigma, _ = plot([run], tmp_path / "a.svg").axes
+    assert [text.get_text() for text in curves.get_legend().texts] == ["a c0001 (1 seed)", "a c0000 (1 seed)"]
+    assert [(arrow.xyann, arrow.xy) for arrow in copies.texts] == [((200, 0), (200, 1))]
+    moves = [line.get_xydata().tolist() for line in sigma.lines]
+    assert moves == [[[0, 0.1], [400, 0.1]], [[0, 0.5], [200, 0.12], [400, 0.12]]]
+    assert [line.get_color() for line in sigma.lines] == [line.get_color() for line in curves.lines[::-1]]
+    assert "FAKE" not in (tmp_path / "a.svg").read_text()
+    report([run], tmp_path / "a.html")
+    assert "Population-based training" in (tmp_path / "a.html").read_text()
+
+
+def test_labels_name_runs_or_curves(written, draw):
+    runs = [written("a", {0: RISING}), written("b", {1: RISING}), written("c", {0: RISING}, block=2)]
+    assert {"x (1 seed)", "y (1 seed)", "lr=1 (1 seed)"} <= set(draw(*runs, labels=["x", "y", "lr=1"])[0])
+    assert {"same (2 seeds)", "other (1 seed)"} <= set(draw(*runs, labels=["same", "other"])[0])
+
+
+def test_baselines_and_log_axes(written, draw):
+    run = written("a", {0: RISING})
+    (axes,) = plot([run], baseline={"rule": 9}, log="xy").axes
+    assert (axes.get_xscale(), axes.get_yscale(), axes.lines[-1].get_ydata()[0]) == ("log", "log", 9)
+    assert axes.get_ylim()[1] >= 9
+    texts, _, _ = draw(run, baseline=-50, log="y")
+    assert {"baseline (-50)", "−10"} <= set(texts)
+
+
+def test_the_axis_is_one_on_which_a_dream_run_is_a_curve(dreamer, chase, written, draw):
+    _, rows, said = draw(dreamer)
+    assert len({row["imagined_steps"] for row in rows}) == len(rows) > 1
+    assert "the axis is imagined steps" in said
+    assert "iteration" in draw(dreamer, chase)[1][0]
+    assert "env_steps" in draw(written("b", {0: [*RISING, RISING[-1]]}))[1][0]
+
+
+def test_returns_from_two_validation_environments_are_not_averaged(written, draw):
+    runs = [written(f"r{n}", {n: RISING}, eval={"env": {"kwargs": {"month": n}}}) for n in range(2)]
+    _, rows, said = draw(*runs)
+    assert {row["seeds"] for row in rows} == {"1"}
+    assert "differ in eval.env.kwargs.month" in said
 
 
 def test_against_time_other_hardware_is_another_curve(written, draw):
@@ -123,7 +167,7 @@ def test_a_run_still_going(written, draw):
 
 
 def test_the_figure_holds_the_curve_and_shows_in_a_notebook(written, tmp_path):
-    figure = learning_curves([written("a", {0: RISING})])
+    figure = plot([written("a", {0: RISING})])
     assert figure.axes[0].lines[0].get_xydata().tolist() == [list(point) for point in RISING]
     assert figure._repr_png_().startswith(b"\x89PNG")
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
@@ -147,6 +191,9 @@ def test_formats(chase, tmp_path):
         (RISING, {"metric": "sigam"}, "Did you mean sigma.*eval_return"),
         (RISING, {"x": "wall"}, "steps, time"),
         (RISING, {"statistic": "median"}, "mean, iqm"),
+        (RISING, {"labels": ["a", "b"]}, r"each run \(1\) or each curve \(1\), not 2"),
+        (RISING, {"baseline": {"rule": "high"}}, "not a finite number"),
+        (RISING, {"log": "z"}, "x, y or xy"),
         (RISING, {"out": "a.jpg"}, "End the name in .png"),
         (RISING, {"out": "a/run.json/a.png"}, "cannot write to"),
     ],

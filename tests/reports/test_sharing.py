@@ -13,6 +13,7 @@ from raywm.reports.page import report
 from raywm.reports.plot import plot
 from raywm.runs.evaluation import evaluate
 from tests.helpers import TESTS, cli, toy
+from tests.reports.conftest import edit
 from tests.reports.test_page import cells
 
 POINTS = [(100, 1.0), (200, 5.0)]
@@ -44,17 +45,13 @@ class Linear:
 """
 
 
-def edit(path, change):
-    record = stored.read_json(path)
-    change(record)
-    stored.write_json(path, record)
-
-
 def test_no_shared_file_holds_a_credential(launch, write, tmp_path):
     write(MINE, "mine.py")
     wrapper = {"id": "mine.py:Pass", "kwargs": {"deep": [{"password": "FAKE-deep"}]}}
     kwargs = {"url": "https://me:FAKE-pass@sim.invalid", "token": {"grid": ["FAKE-one", "FAKE-two"]}}
-    run = launch(toy(env={"id": "mine.py:make", "kwargs": kwargs, "wrappers": [wrapper]}, stop={"iterations": 1}))
+    held_out = {"eval.env.kwargs.password": "FAKE-eval", "test.env.kwargs.url": "https://me:FAKE-test@sim.invalid"}
+    env = {"id": "mine.py:make", "kwargs": kwargs, "wrappers": [wrapper]}
+    run = launch(toy(env=env, stop={"iterations": 1}), held_out)
     run.trials[0].update_status(state="failed", error="Traceback\nKeyError: 'FAKE-deep' is wrong")
     out = tmp_path / "shared"
     report([run], out / "a.html", csv=out / "a.csv")
@@ -117,9 +114,14 @@ def test_a_folders_code_runs_only_when_asked_for(launch, write, tmp_path, monkey
         {"kwargs": {"name": "${env:HOME}"}},
     ],
 )
-def test_a_record_that_names_more_than_gymnasium_is_not_filmed(tmp_path, change):
+@pytest.mark.parametrize("for_tests", [False, True])
+def test_a_record_that_names_more_than_gymnasium_is_not_filmed(tmp_path, change, for_tests):
     folder = shutil.copytree(TESTS / "samples/412c2d0/es-auto", tmp_path / "theirs")
-    edit(folder / "trials/seed0/trial.json", lambda record: record["experiment"]["env"].update(change))
+    path = folder / "trials/seed0/trial.json"
+    if for_tests:
+        edit(path, lambda record: record["experiment"].update(test={"env": change}))
+    else:
+        edit(path, lambda record: record["experiment"]["env"].update(change))
     said = []
     report([folder], tmp_path / "a.html", say=said.append)
     assert "add --clips" in said[0]
