@@ -7,7 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from raywm import upgrade
+from raywm import stored, upgrade
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.policies.policy import Policy, read_policy
@@ -23,9 +23,9 @@ def read_saved(path: Path, experiment: Tree, code: Code | None = None) -> Policy
     """
     if path.suffix != SUFFIX:
         return read_policy(path)
-    checkpoints = Checkpoints(path.parent)
     try:
-        state = checkpoints.read(path, only="last") or checkpoints.read(path)
+        tree = stored.unpack("checkpoint", path.read_bytes(), path)
+        state = map_leaves({"last": tree["last"]} if "last" in tree else tree, Checkpoints(path.parent)._join)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
     if "last" in state:
