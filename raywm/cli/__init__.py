@@ -2,36 +2,21 @@
 
 import os
 import sys
+from importlib import import_module
 
 import typer
 
 from raywm import __version__
-from raywm.cli import (
-    check,
-    eval,
-    export,
-    launch,
-    list,
-    logs,
-    plot,
-    pull,
-    report,
-    resume,
-    schema,
-    slurm,
-    status,
-    stop,
-    video,
-)
 from raywm.errors import InputError, RunError
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-_TRAINING = (list, check, launch, resume, slurm, status, logs, stop, pull)
-_RESULTS = (eval, export, video, plot, report)
-for module in (*_TRAINING, *_RESULTS, schema):
-    app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(module.command)
+_TRAINING = ("list", "check", "launch", "resume", "slurm", "status", "logs", "stop", "pull")
+_RESULTS = ("eval", "export", "video", "plot", "report")
+for name in (*_TRAINING, *_RESULTS, "schema"):
+    module = import_module(f"raywm.cli.{name}")
+    app.command(name, epilog=f"Example: {module.EXAMPLE}")(module.command)
 
 
 def _version(asked: bool) -> None:

@@ -7,6 +7,12 @@ from collections.abc import Iterator
 from typing import Any, TextIO, cast
 
 
+def discard(descriptor: int, inheritable: bool = True) -> None:
+    """From now on, what is written there goes nowhere."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor, inheritable)
+
+
 class _Forgiving:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -15,22 +21,17 @@ class _Forgiving:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._forgiven():
+        try:
             self._stream.write(text)
+        except OSError:
+            discard(self._stream.fileno())
         return len(text)
 
     def flush(self) -> None:
-        with self._forgiven():
-            self._stream.flush()
-
-    @contextlib.contextmanager
-    def _forgiven(self) -> Iterator[None]:
         try:
-            yield
-        except OSError:
-            # Python flushes once more as it exits, and would change the exit status if that failed.
-            with open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+            self._stream.flush()
+        except OSError:  # Python flushes once more as it exits, and would change the exit status if that failed.
+            discard(self._stream.fileno())
 
 
 @contextlib.contextmanager

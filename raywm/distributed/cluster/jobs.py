@@ -5,7 +5,7 @@ import contextlib
 import logging
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
@@ -110,44 +110,43 @@ class Jobs:
 
     def remove(self, job: str) -> None:
         """Stop a job, and take it off the dashboard's list."""
-        if self.is_running(job):
-            with self._explained() as client:
-                client.stop_job(job)
-            self.follow(job, lambda _: False)
+        with self._explained() as client:
+            client.stop_job(job)
+        for _ in self._stream(job):  # It ends with the job.
+            pass
         with self._explained() as client:
             client.delete_job(job)
 
-    def follow(self, job: str, take: Callable[[str], bool]) -> JobDetails | None:
-        """Pass on each line of a job's output. Gives the job's last state, or None as soon as `take` says True."""
+    def output(self, job: str) -> Iterator[str]:
+        """The lines that a job prints, as they come, until it has ended."""
         count = 0
         rest = ""
-
-        def feed(text: str) -> bool:
-            nonlocal count, rest
-            count += len(text)
+        for text in self._stream(job):
             *lines, rest = (rest + text).split("\n")
-            return any(take(line) for line in lines)
-
-        if asyncio.run(self._listen(job, feed)):
-            return None
+            count += len(lines)
+            yield from lines
         if self.is_running(job):
             raise LostContactError(f"Lost contact with {self._name}.")
         with self._explained() as client:
-            unseen = client.get_job_logs(job)[count:]  # The stream can end before the last lines.
-        return None if feed(unseen) else self.info(job)
+            whole = client.get_job_logs(job)
+        yield from whole.split("\n")[count:-1]  # The stream can end before the last lines.
 
-    async def _listen(self, job: str, feed: Callable[[str], bool]) -> bool:
-        """True if `feed` had enough. Otherwise the stream has ended, and the job's state tells why."""
-        stream = self._client.tail_job_logs(job)
-        while True:
-            text = asyncio.ensure_future(anext(stream))
-            while not (await asyncio.wait([text], timeout=PATIENCE))[0]:
-                if not self.is_running(job):  # The stream has no heartbeat, so this is what notices a lost head.
-                    return False
-            if isinstance(text.exception(), StopAsyncIteration | aiohttp.ClientError | RuntimeError | TimeoutError):
-                return False
-            if feed(text.result()):
-                return True
+    def _stream(self, job: str) -> Iterator[str]:
+        """However it ends, the job's state tells why."""
+        texts = self._client.tail_job_logs(job)
+        with asyncio.Runner() as runner:
+            while (text := runner.run(self._next(job, texts))) is not None:
+                yield text
+
+    async def _next(self, job: str, texts: AsyncIterator[str]) -> str | None:
+        text = asyncio.ensure_future(anext(texts))
+        while not (await asyncio.wait([text], timeout=PATIENCE))[0]:
+            if not self.is_running(job):  # The stream has no heartbeat, so this is what notices a lost head.
+                return None
+        try:
+            return text.result()
+        except (StopAsyncIteration, aiohttp.ClientError, RuntimeError, TimeoutError):
+            return None
 
     def download(self, job: str, filename: str, sink: IO[bytes]) -> None:
         """A file that lies beside a job's log."""

@@ -13,7 +13,7 @@ import pytest
 from ray._raylet import AuthenticationTokenLoader
 
 import raywm
-from raywm.cli import protocol, serve
+from raywm.cli import remote, serve
 from raywm.cli.remote import Head
 from raywm.distributed.cluster import parcel
 from raywm.distributed.cluster.jobs import Jobs
@@ -62,8 +62,8 @@ def test_a_parcel_that_is_too_large_is_refused(write, launch, monkeypatch):
 
 def test_what_a_user_types_is_sent_as_letters_and_digits():
     request = {"run": "a b; $(true) `x` 'é\"\n", "overrides": ["env.id=${HOME}"]}
-    assert protocol.encode(request).isalnum()
-    assert protocol.decode(protocol.encode(request)) == request
+    assert remote.encode(request).isalnum()
+    assert remote.decode(remote.encode(request)) == request
 
 
 @pytest.fixture
