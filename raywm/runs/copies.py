@@ -33,8 +33,8 @@ def contents(folder: Path) -> list[str]:
 def _is_transient(name: Path) -> bool:
     if "__pycache__" in name.parts:
         return True
-    if name.parts[0] == "code":
-        return False  # The user's files may have any name.
+    if name.parts[0] in ("code", "outputs"):
+        return False  # The user's files, and those that their environment writes, may have any name.
     return name.name in ("lock", "stop") or any(part.startswith(".") for part in name.parts)
 
 
@@ -74,7 +74,7 @@ class Receipt:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._folder = path.parent
+        self.folder = path.parent
 
     def write(self, *versions: Stamps) -> None:
         stored.write_atomic(self.path, json.dumps(versions).encode())
@@ -82,34 +82,34 @@ class Receipt:
     def _versions(self) -> list[Stamps]:
         try:
             text = self.path.read_text()
-            return json.loads(text) if text else [stamps(self._folder, older.pulled_files(self.path))]
+            return json.loads(text) if text else [stamps(self.folder, older.pulled_files(self.path))]
         except (FileNotFoundError, ValueError):
             return []
 
     def _untouched(self) -> Stamps:
-        present = stamps(self._folder)
+        present = stamps(self.folder)
         versions = self._versions()
         return {name: stamp for name, stamp in present.items() if any(each.get(name) == stamp for each in versions)}
 
     def in_the_way_of(self, arrived: Path) -> list[str]:
         """What a refresh would overwrite, or would mix into the run, and is more than a copy."""
         copied = {name for version in self._versions() for name in version}
-        checkpoints = {name for name in contents(self._folder) if name.endswith(".ckpt")}
+        checkpoints = {name for name in contents(self.folder) if name.endswith(".ckpt")}
         names = (copied | checkpoints | set(contents(arrived))) - self._untouched().keys()
-        present = (name for name in names if os.path.lexists(self._folder / name))
-        return sorted(name for name in present if not _same_bytes(self._folder / name, arrived / name))
+        present = (name for name in names if os.path.lexists(self.folder / name))
+        return sorted(name for name in present if not _same_bytes(self.folder / name, arrived / name))
 
     def refresh(self, arrived: Path) -> None:
         """Move the files of `arrived` in, and delete the copies that they outdate."""
         before = self._untouched()
         after = stamps(arrived)
-        self._folder.mkdir(exist_ok=True)
+        self.folder.mkdir(exist_ok=True)
         self.write(before, after)  # A kill may leave some of each.
         for name in sorted(after, key=lambda name: name.endswith(".ckpt")):  # A checkpoint follows its chunks.
-            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (arrived / name).replace(self._folder / name)
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (arrived / name).replace(self.folder / name)
         for name in before.keys() - after.keys():
-            (self._folder / name).unlink()
+            (self.folder / name).unlink()
         self.write(after)
 
 

@@ -27,6 +27,13 @@ def held(folder):
     return {name: (folder / name).read_text() for name in copies.contents(folder)}
 
 
+def test_what_an_environment_wrote_is_copied_whatever_its_name(tmp_path):
+    written = {f"outputs/rollout-0/{name}": name for name in (".state", ".cache/level", "lock", "stop")}
+    fill(tmp_path, FIRST | written | {"lock": "", "stop": "", "trials/seed0/lock": "", ".uri": ""})
+    with copies.snapshot(tmp_path) as frozen:
+        assert held(frozen) == FIRST | written
+
+
 def test_a_second_pull_replaces_only_what_the_first_wrote(tmp_path):
     copy = tmp_path / "copy"
     mine = {"trials/seed0/deploy.onnx": "a", "trials/seed0/checkpoints/notes": "b", "code/x.py": "c", "plot.png": "d"}

@@ -162,6 +162,18 @@ def test_the_run_of_a_lost_machine_can_be_taken_over(write, machine, tmp_path):
     assert raywm.resume(uri, ["stop.iterations=5"]).status()["trials"][0]["iteration"] == 5
 
 
+def test_a_resume_elsewhere_does_not_send_back_what_it_fetched(write, machine, tmp_path, monkeypatch):
+    uri = (tmp_path / "run").as_uri()
+    raywm.launch(write(toy()), out=uri)
+    machine()
+    sent = []
+    put = storage.Bucket.put
+    monkeypatch.setattr(storage.Bucket, "put", lambda *arguments: (sent.append(arguments[1]), put(*arguments)))
+    raywm.resume(uri, ["stop.iterations=5"])
+    assert "trials/seed0/status.json" in sent
+    assert not {"code/toys.py", "run.json"} & set(sent)
+
+
 def test_a_pull_follows_a_run_that_moves_on_meanwhile(write, tmp_path, monkeypatch):
     uri = (tmp_path / "run").as_uri()
     raywm.launch(write(toy(checkpoint={"every": 0})), out=uri)

@@ -8,14 +8,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from raywm import stored
-from raywm.errors import InputError, RunError
+from raywm.errors import InputError
 from raywm.runs import copies, locks
 from raywm.runs.bounded import within
 from raywm.runs.mirror import claims
 from raywm.runs.mirror.bucket import PARTIAL, PATIENCE, REMEDY, Bucket
-from raywm.runs.mirror.upload import MANIFEST, TakenOver, Uploader, in_parallel
+from raywm.runs.mirror.upload import MANIFEST, TakenOver, Uploader, host_of, in_parallel
 from raywm.runs.mirror.working import ORIGIN, WorkingFolder
 from raywm.runs.run import Run, open_run
 from raywm.runs.scratch import scratch_folder
@@ -31,6 +32,15 @@ FETCHES = 3
 _SUMMARY = ("run.json", "trial.json", "status.json", "cut", "log.txt")
 
 
+class _State(NamedTuple):
+    manifest: Tree  # The newest.
+    holder: Tree  # That manifest, or a later claim whose first upload has not arrived.
+
+    @property
+    def running(self) -> bool:
+        return any(record and record["running"] and time.time() - record["time"] < STALE for record in self)
+
+
 class Mirror:
     def __init__(self, uri: str) -> None:
         self._bucket = Bucket(uri)
@@ -38,29 +48,20 @@ class Mirror:
         self._working = WorkingFolder(self._bucket)
         self.name = self._bucket.name
         self.folder = self._working.path
-        self._found: Tree = {}  # The state of the URI that a launch or a resume was decided on.
-        self._fetched: copies.Stamps | None = None
+        self._found = _State({}, {})  # What a launch or a resume was decided on.
 
     def manifest(self) -> Tree:
-        """The run's `files` and their `place`, its latest `writer`, and whether that is `running`."""
+        """The run's `files` and their `place`, and whether its latest writer is `running`."""
         state = self._state()
-        if not state["manifest"]:
-            raise self._no_run()
-        return state["manifest"] | {"writer": state["holder"]["writer"], "running": _is_running(state)}
+        if not state.manifest:
+            raise InputError(f"{self.name} holds no run. {REMEDY}")
+        return state.manifest | {"running": state.running}
 
-    def _no_run(self) -> InputError:
-        return InputError(f"{self.name} holds no run. {REMEDY}")
-
-    def _state(self) -> Tree:
-        """The newest `manifest`, and the `holder`: that, or a later claim whose first upload has not arrived."""
-
-        def read() -> Tree:
-            manifest = self._read_manifest()
-            holder = self._claims.newest(after=manifest.get("claim", 0))
-            return {"manifest": manifest, "holder": holder or manifest}
-
+    def _state(self) -> _State:
         with self._bucket.explained("read"):
-            return within(PATIENCE, read)
+            manifest = within(PATIENCE, self._read_manifest)
+            later = within(PATIENCE, lambda: self._claims.newest(after=manifest.get("claim", 0)))
+        return _State(manifest, later or manifest)
 
     def _read_manifest(self) -> Tree:
         takeovers = sorted(filter(str.isdecimal, self._bucket.inside(TAKEOVERS).names()), reverse=True)
@@ -80,9 +81,9 @@ class Mirror:
         with self._bucket.explained("write to"):
             names = within(PATIENCE, self._bucket.names)
         self._found = self._state()
-        if self._found["manifest"]:
+        if self._found.manifest:
             raise InputError(f"{self.name} already holds a run. Go on with it (raywm resume), or choose another --out.")
-        if not self._found["holder"] and any(name != claims.FOLDER and not name.endswith(PARTIAL) for name in names):
+        if not self._found.holder and any(name != claims.FOLDER and not name.endswith(PARTIAL) for name in names):
             raise InputError(f"{self.name} exists and is not empty. Choose another --out.")
         self._require_free()
         self._working.set_aside()
@@ -91,24 +92,22 @@ class Mirror:
     def reclaim(self) -> Path:
         """Bring the working folder up to date for a resume, and give it."""
         self._found = self._state()
-        if not self._found["holder"]:
-            raise self._no_run()
+        if not self._found.holder:
+            raise InputError(f"{self.name} holds no run. {REMEDY}")
         self._require_free()
         if not self._was_last_written_here():  # Otherwise the folder is at least as new as its mirror.
             with copies.arrival(self.folder) as arrived:
                 self.fetch(arrived)
-                self._fetched = copies.stamps(arrived)
                 self._working.refresh(arrived)
         return self.folder
 
     def _was_last_written_here(self) -> bool:
-        holder = self._found["holder"]
-        return bool(holder) and holder["writer"] == self._working.writer
+        return self._found.holder.get("writer", "") == self._working.writer
 
     def _require_free(self) -> None:
-        if _is_running(self._found) and not self._was_last_written_here():
+        if self._found.running and not self._was_last_written_here():
             raise InputError(
-                f"{self.name} is being run by {_host(self._found['holder']['writer'])}. End it with raywm stop; "
+                f"{self.name} is being run by {host_of(self._found.holder)}. End it with raywm stop; "
                 f"if that machine is lost, try again {STALE:g} s after its last sign of life."
             )
         locks.require_free(self.folder / "lock")
@@ -117,33 +116,33 @@ class Mirror:
 
     def fetch(self, folder: Path, summary_only: bool = False) -> Tree:
         """Download the run into an empty folder, and give the manifest that was followed."""
-        have: copies.Stamps = {}
 
         def get(name: str) -> None:
             with contextlib.suppress(FileNotFoundError):
                 self._bucket.inside(manifest["place"]).download(name, folder / name)
-                have[name] = wanted[name]
+                _, changed = wanted[name]
+                os.utime(folder / name, ns=(changed, changed))  # With the same stamp, it is not sent back.
 
         for _ in range(FETCHES):  # A live run deletes files as it goes, and its next manifest names their successors.
             manifest = self.manifest()
             wanted = manifest["files"]
             if summary_only:
                 wanted = {name: stamp for name, stamp in wanted.items() if PurePosixPath(name).name in _SUMMARY}
-            for name in [name for name, stamp in have.items() if wanted.get(name) != stamp]:
-                (folder / name).unlink()
-                del have[name]
+            for name, stamp in copies.stamps(folder).items():
+                if wanted.get(name) != stamp:
+                    (folder / name).unlink()
             with self._bucket.explained("read"):
-                in_parallel(get, wanted.keys() - have.keys())
-            missing = wanted.keys() - have.keys()
+                in_parallel(get, [name for name in wanted if not (folder / name).exists()])
+            missing = [name for name in wanted if not (folder / name).exists()]
             if not missing:
                 break
-        if lost := sorted(name for name in missing if "/checkpoints/" not in name):  # A checkpoint has a fallback.
+        if lost := [name for name in missing if "/checkpoints/" not in name]:  # A checkpoint has a fallback.
             raise InputError(f"{self.name} is damaged: it lacks {lost[0]}. Put the file back.")
         return manifest
 
     def _take(self) -> Uploader:
         """Claim the run, unless someone has written to it since `claim` or `reclaim` looked."""
-        holder = self._found["holder"] or {"claim": 0, "place": "", "running": False}
+        holder = self._found.holder or {"claim": 0, "place": "", "running": False}
         number = holder["claim"] + 1
         # This process has the working folder's lock, so an earlier one that worked there has certainly ended.
         may_wake = holder["running"] and not self._was_last_written_here()
@@ -155,7 +154,7 @@ class Mirror:
             "running": True,
             "time": time.time(),
         }
-        previous = self._found["manifest"]
+        previous = self._found.manifest
         claim = self._claims.make(record) if self._state() == self._found else None
         if claim and self._read_manifest() != previous:
             self._claims.withdraw(claim)
@@ -166,8 +165,6 @@ class Mirror:
                 "See raywm status, or choose another --out."
             )
         self._bucket.delete(STOP)  # It was meant for an earlier writer.
-        if self._fetched is not None:
-            previous = previous | {"files": previous["files"] | self._fetched}
         return Uploader(self._bucket, self._working.receipt, claim, record, previous)
 
     @contextlib.contextmanager
@@ -175,35 +172,16 @@ class Mirror:
         """Mirror the run while it trains, and once more however it ends."""
         if self._working.kept:
             say(f"The working folder held files that {self.name} lacks. It is kept as {self._working.kept}")
-        try:
-            with self._uploading() as uploader, _in_background(self._follow, uploader, run, say):
-                yield
-        except TakenOver as error:
-            raise RunError(
-                f"{self.name} was taken over by {_host(str(error))} while this process gave no sign of life, so this "
-                f"one has stopped. The run there is unharmed, and the work done here is kept in {self.folder}"
-            ) from None
-
-    @contextlib.contextmanager
-    def _uploading(self) -> Iterator[Uploader]:
         with self._bucket.explained("write to"):
             uploader = self._take()
-        with contextlib.ExitStack() as beating:
-            beating.enter_context(_in_background(_beat, uploader))
+        with _in_background(_beat, uploader):
             with self._bucket.explained("write to"):
-                uploader.push()
+                uploader.begin()
             try:
-                yield uploader
+                with _in_background(self._follow, uploader, run, say):
+                    yield
             finally:
-                try:
-                    uploader.push()
-                    beating.close()
-                    uploader.announce(running=False)  # Nothing may follow this: a successor will use the same place.
-                except OSError as error:
-                    raise RunError(
-                        f"The run is whole in {self.folder}, but {self.name} is behind: {error}. "
-                        "Mend that, then resume."
-                    ) from None
+                uploader.finish()
 
     def _follow(self, uploader: Uploader, run: Run, say: Callable[[str], None], ended: threading.Event) -> None:
         seen: set[Path] = set()
@@ -238,14 +216,6 @@ class Mirror:
                 time.sleep(TICK)
             self._bucket.delete(STOP)
         return True
-
-
-def _is_running(state: Tree) -> bool:
-    return any(record and record["running"] and time.time() - record["time"] < STALE for record in state.values())
-
-
-def _host(writer: str) -> str:
-    return writer.partition(":")[0]
 
 
 def _beat(uploader: Uploader, ended: threading.Event) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from raywm import stored
+from raywm.errors import RunError
 from raywm.runs import copies
 from raywm.runs.mirror.bucket import Bucket
 from raywm.runs.mirror.claims import Claims
@@ -19,8 +20,12 @@ from raywm.stored import Tree
 MANIFEST = "mirror.json"  # It is written last, so it lists only files that have arrived.
 
 
-class TakenOver(Exception):
-    """A later claim has been made. The argument is its writer."""
+class TakenOver(RunError):
+    """A later claim has been made."""
+
+
+def host_of(record: Tree) -> str:
+    return record["writer"].partition(":")[0]
 
 
 def in_parallel(call: Callable[[str], None], names: Iterable[str]) -> None:
@@ -31,53 +36,69 @@ def in_parallel(call: Callable[[str], None], names: Iterable[str]) -> None:
 class Uploader:
     def __init__(self, bucket: Bucket, receipt: copies.Receipt, claim: str, record: Tree, previous: Tree) -> None:
         """`record` is what the claim holds, and `previous` the manifest that this writer goes on from."""
+        self._bucket = bucket
         self._claims = Claims(bucket)
         self._claim = claim
         self._record = record
         self._receipt = receipt
+        self._previous = previous
         self._place = bucket.inside(record["place"])
-        self._place.remove_partial_files()
         self._announcing = threading.Lock()
-        self._sent: copies.Stamps | None = None  # None until the place holds a whole run.
-        self._left_behind: tuple[Bucket, list[str]] | None = None
-        if previous and previous["place"] == record["place"]:
-            self._sent = previous["files"]
-        elif previous:
-            self._left_behind = bucket.inside(previous["place"]), [MANIFEST, *previous["files"]]
+        # It is empty until the place holds a whole run.
+        self._sent: copies.Stamps = previous["files"] if previous.get("place") == record["place"] else {}
 
     def require_claim(self) -> None:
         if later := self._claims.newest(after=self._record["claim"]):
-            raise TakenOver(later["writer"])
+            raise TakenOver(
+                f"{self._bucket.name} was taken over by {host_of(later)} while this process gave no sign of life, so "
+                f"it has stopped. The run there is unharmed, and the work done here is kept in {self._receipt.folder}"
+            )
+
+    def begin(self) -> None:
+        """Send the run, and then clear the place that it has moved from."""
+        has_moved = self._previous and not self._sent
+        self._place.remove_partial_files()
+        self.push()
+        if has_moved:
+            left = self._bucket.inside(self._previous["place"])
+            in_parallel(left.delete, [MANIFEST, *self._previous["files"]])
+            left.remove_partial_files()
 
     def push(self) -> None:
         """Send what has changed. Old checkpoints go only once the manifest names their successors."""
         self.require_claim()
-        sent = self._sent or {}
-        with copies.snapshot(self._receipt.path.parent) as frozen:
+        with copies.snapshot(self._receipt.folder) as frozen:
             stamps = copies.stamps(frozen)
-            changed = {name for name, stamp in stamps.items() if sent.get(name) != stamp}
+            changed = {name for name, stamp in stamps.items() if self._sent.get(name) != stamp}
             checkpoints = {name for name in changed if name.endswith(".ckpt")}
             for names in (changed - checkpoints, checkpoints):
                 in_parallel(lambda name: self._place.put(name, frozen / name), names)
+        outdated = self._sent.keys() - stamps.keys()
         self.announce(arrived=stamps)
         self.require_claim()
         self._receipt.write(stamps)
-        in_parallel(self._place.delete, sent.keys() - stamps.keys())
-        if self._left_behind:
-            place, files = self._left_behind
-            in_parallel(place.delete, files)
-            place.remove_partial_files()
-            self._left_behind = None
+        in_parallel(self._place.delete, outdated)
+
+    def finish(self) -> None:
+        try:
+            self.push()
+            self.announce(running=False)
+        except OSError as error:
+            raise RunError(
+                f"The run is whole in {self._receipt.folder}, but {self._bucket.name} is behind: {error}. "
+                "Mend that, then resume."
+            ) from None
 
     def announce(self, running: bool = True, arrived: copies.Stamps | None = None) -> None:
         """Write the manifest. With no new files, that is only a sign of life."""
         with self._announcing:
-            self.require_claim()
-            files = self._sent if arrived is None else arrived
-            record = self._record | {"running": running, "time": time.time()}
-            if files is None:
-                self._claims.renew(self._claim, record)
+            if not self._record["running"]:  # Nothing may follow the last word: a successor will use the same place.
                 return
-            manifest = {"format": stored.FORMATS["mirror"], **record, "files": files}
-            self._place.put(MANIFEST, json.dumps(manifest).encode())
-            self._sent = files
+            self.require_claim()
+            self._record |= {"running": running, "time": time.time()}
+            if files := arrived or self._sent:
+                manifest = {"format": stored.FORMATS["mirror"], **self._record, "files": files}
+                self._place.put(MANIFEST, json.dumps(manifest).encode())
+                self._sent = files
+            else:
+                self._claims.renew(self._claim, self._record)
