@@ -1,7 +1,5 @@
 """How `raywm launch` runs an algorithm through its RLlib Algorithm."""
 
-import contextlib
-import os
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -17,8 +15,6 @@ class RLlibAdapter:
     def __init__(self, settings: Experiment, host: Host, config: AlgorithmConfig) -> None:
         config.experimental(_validate_config=False)  # The settings have been checked, and none is read from it.
         self.rllib = config.algo_class(config, hosted=settings.build(host))
-        with contextlib.suppress(OSError):  # RLlib makes an empty folder in ~/ray_results for each Algorithm.
-            os.rmdir(self.rllib.logdir)
 
     def iterate(self, clock: Clock) -> Iteration:
         self.rllib.clock = clock

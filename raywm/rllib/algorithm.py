@@ -62,6 +62,11 @@ class PoolAlgorithm(Algorithm):
         self.latest = Iteration()
         super().__init__(config, **kwargs)
 
+    def _setup_logdir(self) -> None:
+        """Outside a Tuner, RLlib would leave an empty folder in ~/ray_results."""
+        if self._storage:
+            super()._setup_logdir()
+
     def setup(self, config: PoolConfig) -> None:
         self._given = config if config.seed is not None else _with_seed(config, secrets.randbits(31))
         self._recent: deque[tuple[float, int]] = deque(maxlen=config.metrics_num_episodes_for_smoothing)

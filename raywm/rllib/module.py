@@ -1,6 +1,5 @@
 """The actor as an RLModule."""
 
-from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +11,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from raywm.algorithms.off_policy.algorithm import OffPolicy
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.models.actors import tanh_gaussian
+from raywm.models.layout import count_parameters, unpack
 from raywm.models.mlp import ACTIVATIONS
 from raywm.spaces import Actions
 
@@ -29,19 +29,16 @@ class ActorModule(TorchRLModule):
         config = self.model_config
         outputs = Actions(self.action_space).size * (2 if config["stochastic"] else 1)
         self.widths = (gym.spaces.flatdim(self.observation_space), *config["hidden"], outputs)
-        self.sizes = [(rows + 1) * columns for rows, columns in pairwise(self.widths)]
-        self.flat = torch.nn.Parameter(torch.zeros(sum(self.sizes)), requires_grad=False)
+        self.flat = torch.nn.Parameter(torch.zeros(count_parameters(*self.widths)), requires_grad=False)
         for name in ("low", "high"):
             self.register_buffer(name, torch.tensor(getattr(self.action_space, name)), persistent=False)
 
     def _outputs(self, batch: dict[str, Any]) -> torch.Tensor:
         x = torch.as_tensor(batch[Columns.OBS]).to(self.flat).reshape(-1, self.widths[0])
-        for index, layer in enumerate(self.flat.split(self.sizes)):
-            if index:
-                x = ACTIVATIONS[self.model_config["activation"]](x)
-            rows = layer.view(-1, self.widths[index + 1])  # One for each input, and then the bias.
-            x = torch.addmm(rows[-1], x, rows[:-1])
-        return x
+        *hidden, (last_weights, last_bias) = unpack(self.widths, self.flat)
+        for weights, bias in hidden:
+            x = ACTIVATIONS[self.model_config["activation"]](torch.addmm(bias, x, weights))
+        return torch.addmm(last_bias, x, last_weights)
 
     def _legal(self, inside: torch.Tensor) -> dict[str, torch.Tensor]:
         share = (inside.reshape(-1, *self.low.shape).to(self.low) + 1) / 2

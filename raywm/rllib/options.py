@@ -8,6 +8,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.utils import force_list
 
 from raywm.errors import InputError, nearest
+from raywm.stored import Tree, map_leaves
 
 CALLBACKS = (
     "on_algorithm_init",
@@ -43,63 +44,61 @@ DEFAULTS = {
     "evaluation_config": {"explore": False},
     "log_sys_usage": False,
 }
-_SET_BY_RLLIB = {"simple_optimizer", "worker_index", "_is_atari", "_per_module_overrides", "_prior_exploration_config"}
-_FREE = {
-    *(name for names in HONOURED.values() for name in names),
-    *(f"callbacks_{name}" for name in CALLBACKS),
-    "callbacks",
-    *_SET_BY_RLLIB,
-}
-# The settings of `training` that do an option's job, where the algorithm has them.
-_COUNTERPARTS = {
-    "lr": ("actor_lr", "critic_lr"),
-    "grad_clip": ("actor_grad_clip",),
-    "train_batch_size": ("batch_size",),
-    "minibatch_size": ("batch_size",),
-    "model": ("policy", "critic"),
-    "model_config": ("policy", "critic"),
-    "rl_module_spec": ("policy", "critic"),
-    "replay_buffer_config": ("replay_size",),
-    "num_steps_sampled_before_learning_starts": ("random_steps",),
-}
-_ADVICE = {
-    "num_envs_per_env_runner": "Each member of the population plays one episode. Use search and num_env_runners.",
-    "num_learners": "The learner is the Algorithm's own process. Use resources(threads=...) or num_gpus_per_learner.",
-    "num_gpus": "Use num_gpus_per_learner.",
-    "num_gpus_per_env_runner": "Use num_gpus_per_learner.",
-    "num_cpus_per_learner": "Use resources(threads=...).",
-    "num_cpus_for_main_process": "Use resources(threads=...).",
-    "evaluation_num_env_runners": "Use num_env_runners, whose actors also evaluate.",
+_METHOD_OF = {name: method for method, names in HONOURED.items() for name in names}
+_SET_BY_RLLIB = {"simple_optimizer", "worker_index", "is_atari", "per_module_overrides", "prior_exploration_config"}
+_INSTEAD = {
+    "lr": "actor_lr and critic_lr, in training()",
+    "grad_clip": "actor_grad_clip, in MPPVE's training()",
+    "train_batch_size": "batch_size, in training()",
+    "minibatch_size": "batch_size, in training()",
+    "model": "policy and critic, in training()",
+    "model_config": "policy and critic, in training()",
+    "rl_module_spec": "policy and critic, in training()",
+    "replay_buffer_config": "replay_size, in training()",
+    "num_steps_sampled_before_learning_starts": "MPPVE's random_steps or CEM-RL's learning_starts, in training()",
+    "num_envs_per_env_runner": "search and num_env_runners, as each member of the population plays one episode",
+    "num_learners": "resources(threads=...) or num_gpus_per_learner, as the learner is the Algorithm's own process",
+    "num_gpus": "num_gpus_per_learner",
+    "num_gpus_per_env_runner": "num_gpus_per_learner",
+    "num_cpus_per_learner": "resources(threads=...)",
+    "num_cpus_for_main_process": "resources(threads=...)",
+    "evaluation_num_env_runners": "num_env_runners, whose actors also evaluate",
 }
 
 
-def first_unhonoured(given: dict[str, Any], defaults: dict[str, Any], own: set[str]) -> str | None:
+def first_unhonoured(given: Tree, defaults: Tree, own: set[str]) -> str | None:
     """The name of an option that is unknown, or was changed in vain."""
-    for name, value in given.items():
-        if name in _FREE or name in own or name.startswith("__"):
+    free = {"callbacks", *_METHOD_OF, *_SET_BY_RLLIB}
+    for attribute, value in given.items():
+        if _option(attribute) in free or attribute in own or attribute.startswith("__"):
             continue
-        if name not in defaults or _plain(value) != _plain(defaults[name]):
-            return name.lstrip("_").removeprefix("callbacks_")
+        if attribute not in defaults or _with_lists(value) != _with_lists(defaults[attribute]):
+            return _option(attribute)
     return None
+
+
+def _option(attribute: str) -> str:
+    """The keyword that sets an attribute of a config."""
+    return attribute.lstrip("_").removeprefix("callbacks_")
+
+
+def _with_lists(value: Any) -> Any:
+    """Tune and checkpoints may turn a tuple into a list."""
+    return map_leaves(value, lambda _, leaf: leaf)
 
 
 def refusal(name: str, algorithm: str, settings: list[str]) -> InputError:
     """It names the option and what to use."""
-    honoured = [each for names in HONOURED.values() for each in names]
-    if name in honoured:
-        method = next(method for method, names in HONOURED.items() if name in names)
-        return InputError(f"is in the wrong place. Give it to {method}().", name)
-    known = {option.lstrip("_").removeprefix("callbacks_") for option in AlgorithmConfig().to_dict()}
-    if name not in known and name not in _COUNTERPARTS:
-        return InputError(f"unknown setting. {nearest(name, [*settings, *honoured])}".strip(), name)
+    if name in _METHOD_OF:
+        return InputError(f"is in the wrong place. Give it to {_METHOD_OF[name]}().", name)
+    if name not in _INSTEAD and name not in map(_option, AlgorithmConfig().to_dict()):
+        return InputError(f"unknown setting. {nearest(name, [*settings, *_METHOD_OF])}".strip(), name)
     return InputError(f"is an RLlib option that {algorithm} does not honour. {_advice(name, settings)}", name)
 
 
 def _advice(name: str, settings: list[str]) -> str:
-    if name in _ADVICE:
-        return _ADVICE[name]
-    if counterparts := [each for each in _COUNTERPARTS.get(name, ()) if each in settings]:
-        return f"Use {' and '.join(counterparts)}, in training()."
+    if name in _INSTEAD:
+        return f"Use {_INSTEAD[name]}."
     for method, names in (HONOURED | {"training": tuple(settings)}).items():
         if name in inspect.signature(getattr(AlgorithmConfig, method)).parameters:
             return f"Leave it at its default. Here {method}() takes {', '.join(names)}."
@@ -114,12 +113,3 @@ def check_callbacks(makers: Any) -> None:
         for name in uncalled:
             if getattr(kind, name, None) not in (None, getattr(RLlibCallback, name)):
                 raise InputError(f"{name} would never be called. These are: {', '.join(CALLBACKS)}.", "callbacks")
-
-
-def _plain(value: Any) -> Any:
-    """Tune and checkpoints may turn a tuple into a list."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return value

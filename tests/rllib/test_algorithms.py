@@ -67,6 +67,12 @@ def test_train_evaluate_and_restore(name, start, tmp_path):
     assert parameters(restored) == parameters(algorithm) == twin.policy().parameters.tobytes()
 
 
+def test_nothing_is_left_in_the_home_folder(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path / "ray_results"))
+    start(configure("cem-rl")).train()
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_every_way_to_name_an_environment(start):
     tune.register_env("ledge", lambda config: toys_control.Configured(config))
     gym.register("RaywmLedge-v0", toys_control.Ledge)
