@@ -102,12 +102,8 @@ def _await_nodes(count: int, step: subprocess.Popen[bytes]) -> None:
 
 def _join(address: str) -> None:
     resources = [f"--{name.replace('_', '-')}={amount}" for name, amount in private.node_resources().items()]
-    start = [
-        "start",
-        "--block",
-        f"--address={address}",
-        f"--node-ip-address={_address_seen_from(address.split(':')[0])}",
-    ]
+    own_address = _address_seen_from(address.split(":")[0])
+    start = ["start", "--block", f"--address={address}", f"--node-ip-address={own_address}"]
     command = [sys.executable, "-m", "ray.scripts.scripts", *start, *resources, *_FREE_PORTS]
     os.execve(sys.executable, command, private.ONE_THREAD | os.environ | {private.MANY_NODES: "1"})
 

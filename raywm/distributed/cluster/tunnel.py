@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray.autoscaler import sdk
 from ruamel.yaml import YAML, YAMLError
 
 from raywm.errors import InputError
@@ -45,15 +46,9 @@ def _find_head(config: Tree, file: str) -> str:
     provider = config["provider"]
     if provider.get("type") == "local" and "head_ip" in provider:
         return str(provider.get("external_head_ip") or provider["head_ip"])
-
-    def ask_provider() -> str:
-        from ray.autoscaler import sdk
-
-        return str(sdk.get_head_node_ip(config))
-
     try:
         with contextlib.redirect_stdout(io.StringIO()):
-            return within(20, ask_provider)
+            return str(within(20, lambda: sdk.get_head_node_ip(config)))
     except Exception as error:  # each provider's library has errors of its own
         raise InputError(
             f"cannot find the head of {file}: {str(error).rstrip('.!')}. Check your cloud credentials, or start the "

@@ -106,18 +106,19 @@ class PrivateRay:
         # Ray would send each process a SIGTERM, which it may block, and wait a second for it.
         ray._private.worker._global_node.kill_all_processes = lambda **_: self._ending.close()
 
-    def dashboard_address(self) -> str | None:
-        """Waits for the dashboard. Training can do without one that fails, and the log will say why it did."""
+    def await_dashboard(self) -> None:
+        """Tell Ray its address. Training can do without one that fails, and the log will say why it did."""
+        from ray._private import worker
         from ray._private.ray_constants import DASHBOARD_ADDRESS, KV_NAMESPACE_DASHBOARD
         from ray.experimental.internal_kv import _internal_kv_get
 
+        address = None
         deadline = time.monotonic() + DASHBOARD_SECONDS
         while self._dashboard and self._dashboard.poll() is None and time.monotonic() < deadline:
-            address = _internal_kv_get(DASHBOARD_ADDRESS, namespace=KV_NAMESPACE_DASHBOARD)
-            if address:
-                return address.decode()
+            if address := _internal_kv_get(DASHBOARD_ADDRESS, namespace=KV_NAMESPACE_DASHBOARD):
+                break
             time.sleep(0.05)
-        return None
+        worker._global_node._webui_url = address and address.decode()
 
     def close(self) -> None:
         import ray

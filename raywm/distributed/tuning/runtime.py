@@ -23,8 +23,6 @@ _TUNE = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
-_dashboards: list[str | None] = []  # Of the Ray that `connected` joined, for calls nested inside it.
-_token_files: list[Path] = []
 
 
 def running_cluster() -> str | None:
@@ -40,24 +38,13 @@ def running_cluster() -> str | None:
         if address != "auto" and not _listens(address):
             raise InputError(f"RAY_ADDRESS is {address}, and nothing answers there. Start Ray, or unset it.")
         return address
-    left_by_ray_start = _usual_folder() / "ray_current_cluster"
-    if not _is_ours(left_by_ray_start):
-        return None
-    address = left_by_ray_start.read_text().strip()
-    return address if _listens(address) else None
-
-
-def _usual_folder() -> Path:
-    """Where Ray keeps its sessions unless it is told otherwise."""
     root = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
-    return Path(root, "ray")
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        return path.stat().st_uid == os.getuid()
-    except OSError:
-        return False
+    left_by_ray_start = Path(root, "ray", "ray_current_cluster")
+    with contextlib.suppress(OSError):
+        address = left_by_ray_start.read_text().strip()
+        if left_by_ray_start.stat().st_uid == os.getuid() and _listens(address):
+            return address
+    return None
 
 
 def _listens(address: str) -> bool:
@@ -82,19 +69,18 @@ def connected(
         import ray
 
         if not ray.is_initialized():
-            url = stack.enter_context(_joined(address, log) if address else _started(dashboard, log, host, workers))
-            _dashboards.append(url)
-            stack.callback(_dashboards.clear)
+            stack.enter_context(_joined(address, log) if address else _started(dashboard, log, host, workers))
         import_module("ray.tune")
         # To count their users, Tune would import MLflow, Weights & Biases and more, which takes over a second.
         stack.enter_context(replaced(import_module("ray.air._internal.usage"), tag_callbacks=lambda callbacks: False))
         stack.enter_context(ray_logs_to(log))
-        yield next((f"http://{url}" for url in _dashboards if url), None)
+        url = ray._private.worker.get_dashboard_url()
+        yield f"http://{url}" if url else None
 
 
 def token_file() -> str:
     """Where the user finds the token that the dashboard of the connected Ray asks for."""
-    return str(_token_files[0]) if _token_files else os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")
+    return os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")
 
 
 def ensure_ray() -> None:
@@ -104,46 +90,46 @@ def ensure_ray() -> None:
     if ray.is_initialized():
         return
     address = running_cluster()
-    with variables({}):
+    with variables({}), contextlib.ExitStack() as on_failure:
         if address:
             ray.init(address)
-            return
-        with contextlib.ExitStack() as on_failure:
+        else:
             on_failure.enter_context(contextlib.closing(PrivateRay(Path(os.devnull)))).start()
-            on_failure.pop_all()
+        on_failure.pop_all()
 
 
 @contextlib.contextmanager
-def _joined(address: str, log: Path) -> Iterator[str | None]:
+def _joined(address: str, log: Path) -> Iterator[None]:
     import ray
 
     try:
         with _starting(log):
             try:
-                context = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (ray.exceptions.AuthenticationError, RuntimeError, ConnectionError) as error:
                 raise InputError(
                     f"cannot join the Ray at {address}: {str(error).strip()}\nIt needs the same Ray, Python and "
                     "token (~/.ray/auth_token) as this command. For a private Ray instead, set RAY_ADDRESS=local."
                 ) from None
-        yield context.dashboard_url
+        yield
     finally:
         with stderr_to(log):
             ray.shutdown()
 
 
 @contextlib.contextmanager
-def _started(dashboard: bool, log: Path, host: str, workers: int) -> Iterator[str | None]:
-    with contextlib.closing(PrivateRay(log)) as private, contextlib.ExitStack() as stack:
+def _started(dashboard: bool, log: Path, host: str, workers: int) -> Iterator[None]:
+    with contextlib.closing(PrivateRay(log)) as private:
         with _starting(log):
             private.start(host, dashboard, processes=workers + 1 if workers else 0, quiet=True)
+        private.await_dashboard()
         # Tune would pass some variables to its actors, which then could not use the waiting processes. Here they
         # inherit them all.
-        actor_classes = import_module("ray.tune.execution.class_cache")
-        stack.enter_context(replaced(actor_classes, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()))
-        _token_files.append(private.token_file)
-        stack.callback(_token_files.clear)
-        yield private.dashboard_address()
+        with (
+            replaced(import_module("ray.tune.execution.class_cache"), DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()),
+            variables({"RAY_AUTH_TOKEN_PATH": str(private.token_file)}),
+        ):
+            yield
 
 
 @contextlib.contextmanager
