@@ -8,6 +8,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from raywm import stored
 from raywm.errors import InputError
@@ -201,23 +203,15 @@ def _quoted(text: str, path: KeyPath) -> Any:
 def write_yaml(path: Path, values: Tree, comment: str) -> None:
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    in_quotes = RoundTripRepresenter.represent_double_quoted_scalarstring
+    yaml.representer.add_representer(DoubleQuotedScalarString, in_quotes)
     yaml.width = 4096
-    # Strings such as "1e3" must come back as strings, which only quoting all of them makes sure of.
-    yaml.representer.add_representer(_Text, _represent_quoted)
     text = io.StringIO()
     yaml.dump(stored.map_leaves(values, _representable), text)
     stored.write_atomic(path, f"# {comment}\n{text.getvalue()}".encode())
 
 
-class _Text(str):
-    pass
-
-
-def _represent_quoted(representer: Any, text: _Text) -> Any:
-    return representer.represent_scalar("tag:yaml.org,2002:str", str(text), style='"')
-
-
 def _representable(_: str, leaf: Any) -> Any:
-    if isinstance(leaf, str):
-        return _Text(leaf)
+    if isinstance(leaf, str):  # The reader would refuse "no" or "010" without quotes.
+        return DoubleQuotedScalarString(leaf)
     return float(leaf) if isinstance(leaf, float) else leaf

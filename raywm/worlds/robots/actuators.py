@@ -9,6 +9,9 @@ import numpy as np
 from raywm.errors import InputError
 from raywm.worlds.robots.model import KEY
 
+SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+_CONTROLLERS = (mujoco.mjtGain.mjGAIN_PID, mujoco.mjtGain.mjGAIN_DCMOTOR)
+
 
 def controls_of(model: mujoco.MjModel, actuator: int) -> range:
     first = int(model.actuator_ctrladr[actuator])
@@ -34,15 +37,12 @@ def driven_scalar_joint(model: mujoco.MjModel, actuator: int) -> int | None:
     joint = driven_joint(model, actuator)
     if joint is None or gear_of(model, actuator) == 0:
         return None
-    return joint if int(model.jnt_type[joint]) in (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE) else None
+    return joint if int(model.jnt_type[joint]) in SCALAR_JOINTS else None
 
 
 def has_setpoint(model: mujoco.MjModel, actuator: int) -> bool:
     """Its first control is the length to reach. A velocity and a force to add may follow."""
-    has_controller = int(model.actuator_gaintype[actuator]) in (
-        mujoco.mjtGain.mjGAIN_PID,
-        mujoco.mjtGain.mjGAIN_DCMOTOR,
-    )
+    has_controller = int(model.actuator_gaintype[actuator]) in _CONTROLLERS
     return has_controller and bool(model.actuator_ctrlspec[actuator] & int(mujoco.mjtCtrlInput.mjINPUT_POS))
 
 

@@ -6,11 +6,10 @@ import mujoco
 import numpy as np
 
 from raywm.errors import InputError
-from raywm.worlds.robots.actuators import driven_joint
+from raywm.worlds.robots.actuators import SCALAR_JOINTS, driven_joint
 from raywm.worlds.robots.model import KEY, find, home_keyframe
 
 HEADINGS = {"x": 0.0, "y": np.pi / 2, "-x": np.pi, "-y": -np.pi / 2}
-SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 FOOT_SHARE = 0.15  # What lies in this lowest share of the trunk's height counts as a foot.
 CLEARLY_LONGER = 1.15
 

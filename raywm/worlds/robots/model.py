@@ -11,15 +11,6 @@ from raywm.errors import InputError, nearest
 
 ModelSource: TypeAlias = str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec
 KEY = "env.id"
-_COUNTS = {
-    "body": "nbody",
-    "site": "nsite",
-    "geom": "ngeom",
-    "joint": "njnt",
-    "sensor": "nsensor",
-    "camera": "ncam",
-    "key": "nkey",
-}
 
 
 def load_model(source: ModelSource) -> mujoco.MjModel:
@@ -48,10 +39,9 @@ def find(model: mujoco.MjModel, kind: str, name: str, key: str = KEY) -> int:
     try:
         return view(name).id
     except KeyError:
-        names = [view(index).name for index in range(getattr(model, _COUNTS[kind]))]
-        raise InputError(
-            f"the model has no {kind} {name!r}. {nearest(name, filter(None, names))}".strip(), key
-        ) from None
+        count = getattr(model, {"joint": "njnt", "camera": "ncam"}.get(kind, f"n{kind}"))
+        names = filter(None, (view(index).name for index in range(count)))
+        raise InputError(f"the model has no {kind} {name!r}. {nearest(name, names)}".strip(), key) from None
 
 
 def home_keyframe(model: mujoco.MjModel) -> int | None:

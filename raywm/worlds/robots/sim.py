@@ -142,11 +142,9 @@ class Sim(ABC):
 
     def _geoms(self, name: str) -> np.ndarray:
         """A mask over the geoms: the one of this name, or else those of the body."""
-        if (
-            mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_GEOM, name)
-            < 0
-            <= mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_BODY, name)
-        ):
+        is_geom = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_GEOM, name) >= 0
+        is_body = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_BODY, name) >= 0
+        if is_body and not is_geom:
             return self.model.geom_bodyid == self.index("body", name)
         return np.arange(self.model.ngeom) == self.index("geom", name)
 

@@ -16,13 +16,7 @@ import numpy as np
 from raywm import user_code
 from raywm.errors import InputError
 from raywm.worlds.robots.actuators import control_ranges, driven_controls, require_actuators
-from raywm.worlds.robots.model import (
-    KEY,
-    ModelSource,
-    home_keyframe,
-    is_mjcf_text,
-    load_model,
-)
+from raywm.worlds.robots.model import KEY, ModelSource, home_keyframe, is_mjcf_text, load_model
 from raywm.worlds.robots.sim import Derived, Sim, SingleSim
 
 DEFAULT_PERIOD = 0.02  # Seconds between actions.
