@@ -140,7 +140,7 @@ def test_a_run_outlives_the_laptop_and_the_head(network, save, gate, tmp_path):
     on_head = network.head.home / "runs" / "long"
 
     def iteration():
-        return raywm.open_run(on_head).trial().status()["iteration"]
+        return raywm.open_run(on_head).trial().status().iteration
 
     def state():
         return json.loads(network.raywm("status", "runs/long", "--json"))["trials"][0]["state"]
