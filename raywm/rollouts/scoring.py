@@ -26,9 +26,11 @@ from raywm.rollouts.statistics import Statistics, Tally, merge_moments
 from raywm.search.low_rank import LowRank, Members, noise_size
 from raywm.search.population import Population
 from raywm.worlds.base import WorldSpec
+from raywm.worlds.clipped import Clipped
 from raywm.worlds.real.description import RealWorld
 from raywm.worlds.real.mujoco.entry import names_model
 from raywm.worlds.real.mujoco.rules import RULES
+from raywm.worlds.shortened import Shortened
 
 BLOCK_BYTES = 32 * 2**20  # The most parameters that one job holds.
 USUAL_ROWS = 16  # Of a fixed block. These spread Python's cost for a step thinly.
@@ -220,7 +222,7 @@ class _Player:
 
 def any_width(arena: Arena, rank: int | None = None) -> bool:
     """Whether an episode has the same bits whichever others are played beside it. If not, its block is fixed."""
-    world = arena.world
+    world = _unwrapped(arena.world)
     if world.width == 1:
         return True
     # A shared product rounds by its size, and the user's code may too, or may draw from a generator for all rows.
@@ -229,6 +231,13 @@ def any_width(arena: Arena, rank: int | None = None) -> bool:
     if world.simulator_name == "mujoco.batch":
         return world.env.id in RULES or names_model(world.env.id)
     return world.simulator_name == "gymnasium" and world.env.lockstep == "auto"
+
+
+def _unwrapped(world: WorldSpec) -> WorldSpec:
+    """Without the wrappers that work row by row."""
+    if isinstance(world, Clipped):
+        return _unwrapped(world.inner)
+    return _unwrapped(world.whole) if isinstance(world, Shortened) else world
 
 
 def _rank_of(population: Population) -> int | None:
@@ -288,7 +297,7 @@ def start_scoring(
 ) -> Future[Scores]:
     """Have member i play the episodes `seeds[i]`, without waiting. In the `background` they fill idle workers."""
     # This tells apart the kinds of episode that one trial plays. A mix-up would cost only time.
-    kind = type(arena.world), arena.world.width, arena.world.max_steps, member_bytes(arena), background
+    kind = type(arena.world), arena.world.width, member_bytes(arena), background
     spans = cut(arena, seeds.shape, pool.workers, pool.costs.get(kind), block, _rank_of(population))
     shared = pool.share((arena, population, seeds))
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,10 +19,12 @@ from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.pool import LocalPool
 from raywm.rollouts.scoring import Arena, ScoreJob, any_width, count_blocks, cut, join, score
 from raywm.search.population import Dense
+from raywm.worlds.clipped import Clipped
 from raywm.worlds.real.description import describe
 from raywm.worlds.real.mujoco.entry import shipped_robots
 from raywm.worlds.real.mujoco.rules import RULES
 from raywm.worlds.settings import EnvSettings
+from raywm.worlds.shortened import Shortened
 
 SEEDS = np.arange(12).reshape(4, 3)
 
@@ -64,6 +67,7 @@ def uncut(name):
         "recorded noise": lambda: replace(
             arena_for("InvertedPendulum-v5", "mlp", max_steps=8), record=True, exploration=Exploration("noise", 0.3)
         ),
+        "wrapped": lambda: replace(hopper := arena_for("Hopper-v5"), world=Clipped(Shortened(hopper.world, 9), (0, 1))),
         "adaptation": lambda: replace(
             arena_for("InvertedPendulum-v5", max_steps=5),
             adaptation=AdaptSettings(method="gradient", queries=4, steps=2),
@@ -73,7 +77,7 @@ def uncut(name):
     return arena, bits(*parts_of(arena, []))
 
 
-@pytest.mark.parametrize("name", ["lstm", "drawn actions", "one at a time", "recorded noise", "adaptation"])
+@pytest.mark.parametrize("name", ["lstm", "drawn actions", "one at a time", "recorded noise", "wrapped", "adaptation"])
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(edges=st.sets(st.integers(1, SEEDS.size - 1), min_size=1), shuffler=st.randoms())
 def test_any_cut_gives_the_same_bits_whichever_parts_are_joined_first(name, edges, shuffler):
@@ -82,6 +86,15 @@ def test_any_cut_gives_the_same_bits_whichever_parts_are_joined_first(name, edge
     shuffler.shuffle(parts)
     early = shuffler.randint(1, len(parts))
     assert bits(join([*parts[early:], join(parts[:early])])) == whole
+
+
+def test_a_convolutional_network_gives_the_same_bits_at_any_width():
+    space = Box(0, 1, (16, 16, 3))
+    network = Network(NetworkSettings(kind="cnn"), 768, np.ones(3, bool), space)
+    rng = np.random.default_rng(0)
+    members, images = rng.standard_normal((5, network.size), np.float32) / 4, rng.random((5, 768))
+    alone = [Team(network, None, members[[row]], 1).act(images[[row]]) for row in range(5)]
+    assert np.array_equal(np.concatenate(alone), Team(network, None, members, 1).act(images))
 
 
 @pytest.mark.parametrize("name", [*RULES, *shipped_robots()])
