@@ -180,6 +180,12 @@ def test_an_iteration_that_runs_out_of_time_is_kept_and_a_resume_finishes_it(nam
     assert learned(algorithm) == learned(build(name, steps=4, **changes))
 
 
+@pytest.mark.parametrize(("name", "changes"), [("sac", {}), ("cem-rl", {"learning_starts": 40})])
+def test_a_checkpoint_is_asked_for_before_the_first_long_iteration(name, changes):
+    algorithm = build(name, "Counter", **changes)
+    assert [step(algorithm)["stage_progress"] for _ in range(3)] == [None, 1, None]
+
+
 def test_there_is_work_for_a_worker_for_each_live_episode():
     settings = parse_experiment(tiny("sac", TALLIED | {"max_steps": 200}, envs=16, iteration_steps=500))
     sizing = settings.size(settings.described)

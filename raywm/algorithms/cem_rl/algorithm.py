@@ -82,6 +82,8 @@ class CEMRL(OffPolicy):
             if not self.search.tell(Dense(members), returns):
                 done.warnings.append(FLAT)
             done.metrics["sigma"] = self.search.sigma
+        if settings.n_grad and not learning and self.steps >= max(settings.learning_starts, settings.random_steps):
+            done.stage_progress = 1  # The next is far longer, and the time limit holds only from a checkpoint.
         self.generation += 1
         done.metrics["seconds_rollouts"] = time.perf_counter() - began - (done.metrics["seconds_learning"] or 0)
         return done

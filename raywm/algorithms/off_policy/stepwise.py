@@ -94,15 +94,18 @@ class Stepwise(OffPolicy):
         self._endings = []
         self._measures.clear()
         dropped_before = real.steps - real.transitions.added
-        done = Iteration(metrics={"replayed_steps": 0}, warnings=list(self.warnings))
+        done = Iteration(warnings=list(self.warnings))
         segments_done, self.clock = self._unfinished or (0, self.clock)
         self._unfinished = None
-        if real.steps < self.settings.random_steps:
+        warming_up = real.steps < self.settings.random_steps
+        if warming_up:
             self.warm_up(done, segments_done)
         else:
             with threads(self.settings.resources.threads or 1):
                 self.prepare(done, is_new=not segments_done)
                 self.act_and_learn(done, segments_done)
+        if segments_done or (warming_up and real.steps >= self.settings.random_steps):
+            done.stage_progress = 1  # The next may be far longer, and the time limit holds only from a checkpoint.
         if self._endings:
             done.returns = np.array([ending.total for ending in self._endings])
             done.metrics |= mean_info([ending.info for ending in self._endings], "train_info_")
@@ -196,7 +199,7 @@ class Stepwise(OffPolicy):
         self.finished += episodes
         self._endings += segment.finished
         done.env_steps += segment.env_steps
-        done.metrics["replayed_steps"] = (done.metrics["replayed_steps"] or 0) + segment.replayed_steps
+        done.metrics["replayed_steps"] = (done.metrics.get("replayed_steps") or 0) + segment.replayed_steps
         self._show_rewards(segment, episodes)
 
     def _show_rewards(self, segment: Segment, episodes: list[Episode]) -> None:
