@@ -24,6 +24,7 @@ RATE_STEP = 1.5  # By which the actor's rate follows the KL divergence.
 RATE_FACTORS = (0.01, 30)  # How far that may take it from its setting.
 BOUND = 1.1  # Means beyond this are penalised, since a clipped action gives them no gradient of its own.
 BOUND_WEIGHT = 0.005
+MOST_WEIGHT = 2.0  # Of a step that an older policy played.
 MEASURES = ("actor_loss", "critic_loss", "entropy", "kl")
 
 
@@ -33,7 +34,7 @@ class Batch(NamedTuple):
     seen: Tensor  # By the actor.
     observations: Tensor
     taken: Tensor
-    log_probabilities: Tensor  # Under the policy that played.
+    log_probabilities: Tensor  # Under the policy from before these updates.
     advantages: Tensor
     returns: Tensor  # Standardised.
     allowed: Tensor | None
@@ -77,9 +78,7 @@ class PPOLearner:
     def _update(self, batch: Batch) -> Tensor:
         """A step down the loss of equation 9. Gives the `MEASURES`."""
         settings = self._settings
-        outputs = self.actor(batch.seen)
-        if self.network.settings.squash == "tanh":
-            outputs = torch.where(self._squashed, outputs.tanh(), outputs)
+        outputs = self._outputs(batch.seen)
         log_probabilities, entropy = self._distribution.measure(outputs, self.log_std, batch.taken, batch.allowed)
         log_ratios = log_probabilities - batch.log_probabilities
         actor_loss = -losses.clipped_objective(log_ratios.exp(), batch.advantages, settings.clip).mean()
@@ -91,6 +90,12 @@ class PPOLearner:
         self._adam.step()
         with torch.no_grad():
             return torch.stack([actor_loss, critic_loss, entropy, losses.divergence(log_ratios).mean()])
+
+    def _outputs(self, seen: Tensor) -> Tensor:
+        outputs = self.actor(seen)
+        if self.network.settings.squash == "tanh":
+            return torch.where(self._squashed, outputs.tanh(), outputs)
+        return outputs
 
     def _follow(self, kl: float) -> None:
         target = self._settings.target_kl
@@ -124,15 +129,15 @@ class PPOLearner:
         allowed = None if segment.allowed is None else self._tensor(segment.allowed[usable])
         outputs = self._tensor(segment.notes["outputs"][usable])
         log_probabilities, _ = self._distribution.measure(outputs, self._tensor(played_by.log_std), taken, allowed)
-        return Batch(
-            self._tensor(sight.select(observations)),
-            self._tensor(observations),
-            taken,
-            log_probabilities,
-            self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-30)),
-            self._tensor(self._returns(returns)),
-            allowed,
-        )
+        seen = self._tensor(sight.select(observations))
+        weighted = self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-30))
+        if settings.lag:
+            # Clipping around the older policy that played would halve each step, so that one only gives weights.
+            played = log_probabilities
+            log_probabilities, _ = self._distribution.measure(self._outputs(seen), self.log_std, taken, allowed)
+            weighted *= (log_probabilities - played).exp().clamp(max=MOST_WEIGHT)
+        targets = self._tensor(self._returns(returns))
+        return Batch(seen, self._tensor(observations), taken, log_probabilities, weighted, targets, allowed)
 
     def _values(self, x: np.ndarray) -> np.ndarray:  # [..., O] -> [...], in the units of the rewards
         if not x.size:

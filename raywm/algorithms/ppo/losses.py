@@ -11,7 +11,7 @@ def clipped_objective(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor
 
 
 def divergence(log_ratios: Tensor) -> Tensor:  # [B] -> [B]
-    """An unbiased estimate, never negative, of the KL divergence of the new policy from the one that played."""
+    """An unbiased estimate, never negative, of the KL divergence of the new policy from the old one."""
     return log_ratios.expm1() - log_ratios
 
 
