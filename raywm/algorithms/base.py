@@ -83,9 +83,6 @@ class Algorithm(ABC):
         if isinstance(done, Iteration):
             return done
         named = {each.name: done.pop(each.name) for each in fields(Iteration) if each.name in done}
-        # TEMPORARY: until every built-in algorithm gives an Iteration.
-        named["notes"] = [done.pop("note")] if "note" in done else []
-        named["warnings"] = [done.pop("warning")] if "warning" in done else []
         return Iteration(**{"metrics": done} | named)
 
     def finish(self) -> int:
@@ -163,7 +160,7 @@ class Algorithm(ABC):
         described, world = self.described, self.described.world
         origin = {
             "algorithm": self.settings.algorithm,
-            "env": world.env.dump(),
+            "env": self.settings.env.dump(),
             "tasks": world.tasks and world.tasks.dump(),
         }
         return Policy(

@@ -73,12 +73,17 @@ class Checkpoints:
                 self._whole.discard(name)
                 (self._chunks / name).unlink(missing_ok=True)
 
+    def read(self, path: Path, only: str | None = None) -> Tree:
+        """With `only`, the chunks of its other parts, such as a replay, are not read."""
+        tree = stored.unpack("checkpoint", path.read_bytes(), path)
+        return stored.map_leaves({key: tree[key] for key in tree if only in (None, key)}, self._join)
+
     def read_newest(self) -> tuple[Tree, list[str]]:
         """The newest whole checkpoint, and what was wrong with each newer one."""
         faults: list[str] = []
         for path in self.paths():
             try:
-                return stored.map_leaves(stored.unpack("checkpoint", path.read_bytes(), path), self._join), faults
+                return self.read(path), faults
             except stored.NewerFormatError:
                 raise
             except (InputError, OSError) as error:

@@ -163,7 +163,10 @@ class Trial:
         seconds = status.seconds - began
         self._note_times(done, seconds)
         row = record_iteration(done, self.algorithm.pool.health(), seconds, status)
-        if self.settings.validation_is_due(before, self._clock) or self._limit_reached():
+        is_last = self._limit_reached()
+        if is_last:
+            self._stop_playing_ahead()
+        if is_last or self.settings.validation_is_due(before, self._clock):
             self._finish_validation()
             self._rows.append(row | {"eval_steps": status.eval_steps})
             self._start_validation()
@@ -259,7 +262,12 @@ class Trial:
         self._best_policy = policy
         stored.write_atomic(self.folder.policy_path("best"), policy)
 
+    def _stop_playing_ahead(self) -> None:
+        """This frees the workers for the last validation."""
+        self.status.unused_steps += self.algorithm.finish()
+
     def _end(self, reason: str | None) -> None:
+        self._stop_playing_ahead()
         self._finish_validation()
         if reason and not self._is_validated and self.status.iteration:
             # The last row is already out, so this validation reaches only the status and the choice of `best`.
@@ -294,16 +302,18 @@ class Trial:
     def save(self) -> None:
         self._finish_validation()
         self._log.sync()
+        policy = self.algorithm.policy()
+        last = policy.to_bytes() if policy else None
         state = {
             "algorithm": self.algorithm.state(),
             "status": {name: getattr(self.status, name) for name in _SAVED},
+            "last": last and np.frombuffer(last, np.uint8),
             "best": self._best_policy and np.frombuffer(self._best_policy, np.uint8),
             "adopted": self.adopted,
         }
         self._checkpoints.write(self.status.iteration, state)
-        policy = self.algorithm.policy()
-        if policy:
-            policy.save(self.folder.policy_path("last"))
+        if last:
+            stored.write_atomic(self.folder.policy_path("last"), last)
         self._saved_at = time.monotonic()
         self._saved_iteration = self.status.iteration
         self._publish()
@@ -320,8 +330,7 @@ class Trial:
     def close(self, state: State = "stopped", reason: str | None = None) -> None:
         if not self.running:
             return
-        self._finish_validation()
-        self.status.unused_steps += self.algorithm.finish()
+        self._stop_playing_ahead()
         self.save()
         self.status.state = state
         self.status.reason = reason

@@ -90,7 +90,8 @@ class PPO(Algorithm):
             self._sight = replace(self._sight, normaliser=self._whole_network.for_images(merged))
 
     def finish(self) -> int:
-        return self.settings.envs * self.settings.segment_steps if self._playing else 0
+        playing, self._playing = self._playing, None
+        return self.settings.envs * self.settings.segment_steps if playing else 0
 
     def policy(self) -> Policy:
         """Without noise: the means, and the likeliest discrete actions unless `policy.sample` is set."""
