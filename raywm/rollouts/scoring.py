@@ -159,8 +159,10 @@ class _Player:
         if self._any_width and len(owners) > len(playing):
             # A product with several rows rounds unlike one with a single row, so each episode gets its own.
             assert isinstance(members, np.ndarray)
-            alone = len(playing) == 1
-            playing = np.broadcast_to(playing, (len(owners), members.shape[1])) if alone else members[owners]
+            if len(playing) == 1:
+                playing = np.broadcast_to(members[owners[0]], (len(owners), members.shape[1]))
+            else:
+                playing = members[owners]
         return Team(self._arena.network, self._arena.normaliser, playing, len(owners) // len(playing))
 
     def _play_at_once(

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raywm.distributed.actors.model_server import RemoteServer
 from raywm.distributed.actors.placement import Layout
 from raywm.distributed.actors.relay import Merge, RemoteRelay, Report
-from raywm.distributed.actors.worker import RemoteWorker, send
+from raywm.distributed.actors.worker import RemoteWorker, Reply, send
 from raywm.user_code import Code, outputs
 from raywm.worlds.real import make
 
@@ -71,8 +71,12 @@ class Crew:
             call = next(self._calls)
             self._follow(relay.actor.run.remote(call, jobs, merge), node, relay, call, set(jobs), report)
             return
+
+        def take(index: int, reply: Reply | Exception) -> None:
+            report({index: reply})
+
         for index, job in jobs.items():
-            self._when_back(send(self._workers[index], job), lambda reply, index=index: report({index: reply}))
+            self._when_back(send(self._workers[index], job), partial(take, index))
 
     def live_nodes(self) -> set[str]:
         return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
