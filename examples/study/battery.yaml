@@ -4,6 +4,7 @@ seeds: [0, 1, 2]
 env:
   id: battery.py:Battery
   kwargs: {prices: prices.csv, months: [1, 2, 4, 5, 7, 8, 10, 11]}
+  lockstep: true  # Batteries share no state, so one process may step many.
 eval:
   env: {kwargs: {months: [3, 9]}}
 test:

@@ -46,7 +46,9 @@ def plot(
     if x not in ("auto", *figures.AXES):
         raise InputError(f"unknown axis {x!r}. {nearest(x, ['auto', *X_NAMES])}", "--x")
 
-    groups = read_groups(runs, say, metric, timed=x == "seconds", labels=labels)
+    groups = read_groups(
+        runs, say, metric, timed=x == "seconds", labels=[labels] if isinstance(labels, str) else labels
+    )
     if x == "auto":
         x = figures.moving_axis(groups, metric)
         if x != "env_steps":
@@ -112,7 +114,7 @@ def _frame(panels: dict[str, list[Line]], groups: list[Group]) -> tuple[Figure, 
     lineages = [each for alike in by_env(groups).values() for each in lineage.of_groups(alike)]
     heights = [down * max(map(figures.height, panels.values())), *(each.inches for each in lineages)]
     figure = figures.Chart((_PANEL_INCHES * across, sum(heights)))
-    top, *below = figure.subfigures(len(heights), height_ratios=heights).flat if lineages else [figure]
+    top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat if lineages else [figure]
     places = [top.add_subplot(down, across, index + 1) for index in range(len(panels))]
     for each, part in zip(lineages, below, strict=True):
         each.draw(part)

@@ -79,7 +79,7 @@ def _column(values: list[Any]) -> pa.Array:
         return pa.array(values)
     column = pa.array(np.stack(values).reshape(-1))
     for size in reversed(first.shape):
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, np.int32), column)
+        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
     return column
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -95,7 +96,7 @@ def changes_between(trained: EnvSettings, played: EnvSettings) -> Tree:
 
 
 def as_overrides(changes: Tree) -> str:
-    return ", ".join(f"{key}={value}" for key, value in changes.items())
+    return ", ".join(f"{key}={textwrap.shorten(str(value), 200)}" for key, value in changes.items())
 
 
 def needs_users_files(env: EnvSettings, policy: Policy) -> bool:
@@ -151,7 +152,9 @@ def open_subject(
     policy = read_saved(path, trained.experiment, trained.code) if trained else read_saved(path, {})
     recipe = Recipe.of_experiment(experiment) if experiment else trained
     if recipe:
-        with_network_of(policy, recipe.experiment, recipe.code)
+        # The other experiment may describe only an environment, so a run that is named supplies its own network.
+        owner = trained if trained and Path(source).expanduser().is_dir() else recipe
+        with_network_of(policy, owner.experiment, owner.code)
     else:
         recipe = _recipe_in(with_network(policy, path), source)
     env = _overridden(recipe.test_env, overrides, recipe.code)

@@ -11,6 +11,7 @@ from raywm.runs.evaluation import evaluate
 from raywm.user_code import Code
 from tests.helpers import TESTS, toy
 from tests.reports.test_commands import call
+from tests.reports.test_sharing import MINE
 
 WAGE = """
 import os
@@ -79,6 +80,14 @@ def test_overrides_come_after_the_test_environment(wage, tmp_path, monkeypatch):
 def test_other_overrides_are_refused(wage, override, message):
     with pytest.raises(raywm.InputError, match=message):
         wage.evaluate(1, overrides=[override])
+
+
+def test_another_experiment_supplies_its_test_environment_and_the_run_its_network(launch, write):
+    write(MINE, "mine.py")
+    run = launch(toy(env={"id": "CartPole-v1", "max_steps": 5}, policy={"kind": "mine.py:Linear"}))
+    other = write(toy(env="CartPole-v1", test={"env": {"max_steps": 3}}), "other.yaml")
+    result = run.evaluate(1, env=str(other))
+    assert (result["lengths"], result["changes"]) == ([3], {"env.max_steps": 3})
 
 
 def test_a_checkpoint_gives_the_policy_of_its_iteration(launch, tmp_path):
