@@ -30,7 +30,8 @@ def show(run: str, follow: bool) -> None:
     shown = 0
     while True:
         with viewed(run) as opened:
-            running, log = opened.running, opened.path / "log.txt"  # in this order, or the last lines could be missed
+            running = opened.running  # It is asked before the log is read, or the last lines could be missed.
+            log = opened.path / "log.txt"
             if log.exists():
                 with log.open("rb") as file:
                     file.seek(shown)

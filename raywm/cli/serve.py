@@ -23,6 +23,7 @@ from raywm.runs import copies
 from raywm.runs.mirror.storage import viewed
 from raywm.runs.run import Run
 from raywm.stored import Tree
+from raywm.user_code import variables
 
 ARCHIVE_SECONDS = 6 * 3600  # How long an archive waits for a download whose client has vanished.
 
@@ -131,7 +132,7 @@ def main() -> int:
     except (InputError, RunError, OSError) as error:
         answer = Answer(2 if isinstance(error, InputError) else 1, str(error))
     except Exception:
-        answer = Answer(1, traceback.format_exc())
+        answer = Answer(1, variables.hide(traceback.format_exc()))
     answer.send()
     return answer.status
 

@@ -20,7 +20,10 @@ def command(run: options.RunAnywhere, cluster: options.Cluster = None, address: 
 def stop(run: str, flag: str = "") -> None:
     if is_uri(run):
         was_running = Mirror(run).stop()
-    elif was_running := (opened := open_run(run)).running:
-        opened.stop_request.touch()
-        locks.is_held(opened.lock, wait=True)
+    else:
+        opened = open_run(run)
+        was_running = opened.running
+        if was_running:
+            opened.stop_request.touch()
+            locks.is_held(opened.lock, wait=True)
     print(f"Stopped. To go on: raywm resume {shlex.quote(run)}{flag}" if was_running else f"{run} is not running.")

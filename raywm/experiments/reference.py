@@ -47,6 +47,12 @@ def _groups(node: Tree) -> Iterator[str]:
             yield from _groups(inner)
 
 
+def _with_default(field: Tree, defaults: Any, key: str) -> Tree:
+    """The default of a whole group outranks that of one of its fields."""
+    is_outranked = isinstance(defaults, dict) and key in defaults and "default" in field
+    return field | {"default": defaults[key]} if is_outranked else field
+
+
 def _row(key: str, field: Tree, required: bool) -> str:
     usual = field.get("default")
     if required:
@@ -70,13 +76,11 @@ def settings_reference() -> str:
 
     def tables(section: str, prefix: str, name: str, title: str = "", defaults: Any = None) -> Iterator[str]:
         """A group's table, then those of the groups inside it. A table that has been given is only pointed to."""
-        fields, required = definitions[name]["properties"], definitions[name].get("required", ())
+        fields = definitions[name]["properties"]
+        required = definitions[name].get("required", ())
         if not prefix and section in ALGORITHMS:
             fields = {key: field for key, field in fields.items() if field != shared.get(key)}
-        if isinstance(defaults, dict):
-            fields = {
-                k: f | {"default": defaults[k]} if k in defaults and "default" in f else f for k, f in fields.items()
-            }
+        fields = {key: _with_default(field, defaults, key) for key, field in fields.items()}
         rows = [_row(prefix + key, field, key in required) for key, field in fields.items()]
         if not prefix and section not in ALGORITHMS:
             rows += [f"| `seeds` | list (integer ≥ 0) | | {SEEDS} |", f"| `tune` | group | | {TUNE} |"]
@@ -89,13 +93,12 @@ def settings_reference() -> str:
         for key, field in fields.items():
             tag = field.get("discriminator", {}).get("propertyName")
             for inner in _groups(field):
-                heading, usual = f"`{prefix}{key}`", field.get("default")
+                heading = f"`{prefix}{key}`"
+                usual = field.get("default")
                 if tag:
                     value = definitions[inner]["properties"][tag].get("const", "file.py:Name")
-                    heading, usual = (
-                        f"{heading} with `{tag}: {value}`",
-                        usual if usual and usual[tag] == value else None,
-                    )
+                    heading += f" with `{tag}: {value}`"
+                    usual = usual if usual and usual[tag] == value else None
                 yield from tables(section, f"{prefix}{key}.", inner, heading, usual)
 
     parts = [_HEAD, "## Every algorithm\n", *tables("Every algorithm", "", roots["shared"])]

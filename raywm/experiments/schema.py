@@ -110,15 +110,13 @@ def _widen(node: Tree, *more: Tree) -> Tree:
 
 def experiment_schema() -> Tree:
     roots, plain = settings_schemas()
-    fixed = {
-        name_of(field)
-        for key, field in plain[roots["shared"]]["properties"].items()
-        if key in FIXED and "$ref" in field
-    }
+    common = plain[roots["shared"]]["properties"]
+    fixed = {name_of(field) for key, field in common.items() if key in FIXED and "$ref" in field}
     definitions = copy.deepcopy(plain)
     for name, definition in definitions.items():
         definition.pop("title", None)
-        fields, top = definition["properties"], name in roots.values()
+        fields = definition["properties"]
+        top = name in roots.values()
         for key, field in fields.items():
             fields[key] = _as_typed(field, plain)
             if name not in (*fixed, roots["tune"]) and not (top and key in FIXED):

@@ -19,7 +19,9 @@ _SENT = "parcel:"
 
 def pack(plan: Plan) -> bytes:
     """Inputs that exist here are sent. Any other is taken to be on the head, where relative paths start at home."""
-    buffer, values, sent = io.BytesIO(), copy.deepcopy(plan.document.values), dict[Path, str]()
+    buffer = io.BytesIO()
+    values = copy.deepcopy(plan.document.values)
+    sent: dict[Path, str] = {}
 
     def require_room(name: Any, size: int = 0) -> None:
         if buffer.tell() + size > MAX_BYTES - 2**20:

@@ -8,6 +8,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import metadata
 from io import BytesIO
+from types import SimpleNamespace
 
 import pytest
 from ray._raylet import AuthenticationTokenLoader
@@ -64,6 +65,26 @@ def test_what_a_user_types_is_sent_as_letters_and_digits():
     request = {"run": "a b; $(true) `x` 'é\"\n", "overrides": ["env.id=${HOME}"]}
     assert remote.encode(request).isalnum()
     assert remote.decode(remote.encode(request)) == request
+
+
+def follow(lines, status="FAILED", message=""):
+    info = SimpleNamespace(status=status, driver_exit_code=1, message=message)
+    return remote._follow(SimpleNamespace(output=lambda job: iter(lines), info=lambda job: info), "job")
+
+
+def test_an_answer_is_heard_after_a_line_that_was_left_open(capsys):
+    print("Ray's own line", remote.BEGIN, "progress", "no end of line", sep="\n", end="")
+    remote.Answer(2, "two\nlines").send()
+    with pytest.raises(raywm.InputError, match=r"^two\nlines$"):
+        follow(capsys.readouterr().out.splitlines()).result()
+    assert capsys.readouterr().out == "progress\n"
+
+
+def test_a_job_that_ends_without_an_answer_is_no_success():
+    assert follow([remote.BEGIN], message="out of memory") == (1, "The job job failed: out of memory")
+    assert follow([remote.BEGIN], status="STOPPED").status == 130
+    with pytest.raises(raywm.InputError, match="could not start raywm: No module named raywm"):
+        follow(["No module named raywm"], message="It failed. Its last lines:\nNo module named raywm\n")
 
 
 @pytest.fixture
