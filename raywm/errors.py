@@ -23,6 +23,10 @@ class RunError(RuntimeError):
     """Training could not go on (exit status 1)."""
 
 
+class TimeUp(Exception):
+    """Raised out of a wait for jobs, when the trial has no time left for them."""
+
+
 def nearest(word: str, names: Iterable[str], show: int = 30) -> str:
     """A sentence that offers the closest valid name, or else lists them."""
     by_lower = {name.lower(): name for name in names}

@@ -10,6 +10,7 @@ import numpy as np
 
 from raywm import seeds
 from raywm.data.store import Store
+from raywm.errors import TimeUp
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
@@ -50,10 +51,6 @@ class Evaluation:
     steps: int
     metrics: Tree = field(default_factory=dict)
     infos: list[dict[str, float]] = field(default_factory=list)  # The numbers in each episode's last `info`.
-
-
-class TimeUp(Exception):
-    """Raised out of a wait for jobs, when the trial has no time left for them."""
 
 
 class Algorithm(ABC):

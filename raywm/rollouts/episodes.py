@@ -1,6 +1,7 @@
 """The one episode loop."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +13,8 @@ from raywm.worlds.base import Step, World, latest_info
 
 # Sees each step: the live rows, what they saw, what they did, and what followed.
 StepObserver = Callable[[np.ndarray, np.ndarray, np.ndarray, Step], None]
+# Is called after each step, so that a caller in this process can give a long episode up.
+PULSE: ContextVar[Callable[[], None] | None] = ContextVar("pulse", default=None)
 
 
 class Agent(Protocol):
@@ -44,6 +47,7 @@ def play(
     rows = np.arange(len(seeds))  # The episodes that are still live.
     running = np.zeros(len(seeds))  # Their returns so far.
     time = 0
+    pulse = PULSE.get()
     observations = world.reset(seeds, seeds if tasks is None else tasks)
     while True:
         actions = agent.act(observations)
@@ -53,6 +57,8 @@ def play(
         observations, rewards, terminated, truncated = step
         running += rewards
         time += 1
+        if pulse:
+            pulse()
         done = terminated | truncated
         if np.count_nonzero(done):
             for row, info in zip(rows[done], latest_info(world, np.flatnonzero(done)), strict=True):

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -16,9 +17,10 @@ import psutil
 from threadpoolctl import ThreadpoolController
 
 from raywm import user_code
-from raywm.errors import InputError, RunError
+from raywm.errors import InputError, RunError, TimeUp
 from raywm.models.inference import Held, LocalModels, Models, Shared
 from raywm.rollouts.cutting import Cost
+from raywm.rollouts.episodes import PULSE
 from raywm.user_code import generators, guards
 from raywm.worlds.real import instances
 
@@ -255,7 +257,7 @@ class Guard:
             try:
                 with user_code.inside(), guards.watched(allowed):
                     result = work()
-            except (InputError, RunError):
+            except (InputError, RunError, TimeUp):
                 raise
             except Exception as error:
                 trace = guards.explain(error)
@@ -277,13 +279,16 @@ class LocalPool(Pool):
 
     def start(self, batch: Batch) -> None:
         for index, job in enumerate(batch.jobs):
-            if index:
-                self._report(index, len(batch.jobs))
+            report = partial(self._report, index, len(batch.jobs))
+            report()
+            before = PULSE.set(report)
             try:
                 batch.results[index] = self._run(job)
             except (InputError, RunError) as error:
                 batch.fail(error)
                 return
+            finally:
+                PULSE.reset(before)
             batch.count_done()
 
     def drop(self, batch: Batch) -> None:

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from raywm import seeds
-from raywm.algorithms.base import Host, TimeUp
+from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.data.store import Store
+from raywm.errors import TimeUp
 from raywm.experiments.plan import Plan
 from raywm.policies.choice import Chooser
 from raywm.policies.network import Network, NetworkSettings

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from raywm import stored, upgrade
-from raywm.algorithms.base import Algorithm, Iteration, TimeUp
+from raywm.algorithms.base import Algorithm, Iteration
 from raywm.algorithms.experiment import Experiment
 from raywm.data.store import Store
-from raywm.errors import InputError, RunError
+from raywm.errors import InputError, RunError, TimeUp
 from raywm.rollouts.pool import one_thread
 from raywm.runs import locks
 from raywm.runs.checkpoints import Checkpoints

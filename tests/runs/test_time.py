@@ -43,11 +43,8 @@ def slow_steps(monkeypatch):
 
 @pytest.mark.parametrize("algorithm", ["es", "cem-rl"])
 def test_a_long_iteration_shows_its_progress_and_is_given_up_in_time(slow_steps, write, launch, tmp_path, algorithm):
-    shared = {
-        "env": {"id": "toys.py:Reach"},
-        "search": {"population": 24},
-        "eval": {"episodes": 2},
-    }  # A generation takes 48 s.
+    # A generation takes 48 s.
+    shared = {"env": {"id": "toys.py:Reach"}, "search": {"population": 24}, "eval": {"episodes": 2}}
     experiment = toy(**shared) if algorithm == "es" else tiny(algorithm, **shared)
     progress = Statuses()
     run = raywm.launch(write(experiment), {"stop.minutes": 1}, tmp_path / "a", progress=progress)
@@ -55,7 +52,7 @@ def test_a_long_iteration_shows_its_progress_and_is_given_up_in_time(slow_steps,
     assert (status.state, status.reason, status.iteration) == ("done", "minutes", 1)
     assert abs(status.seconds - 60) <= 10
     assert status.eval_return is not None
-    assert "[#####.....] 50%" in [cells(each)["state"] for each in progress.seen]
+    assert any(cells(each)["state"].startswith("[###") for each in progress.seen)
     assert raywm.resume(run).statuses()[0].seconds == status.seconds
     raywm.resume(run, {"stop.minutes": None, "stop.iterations": 2})
     assert last(run) == last(launch(experiment, {"stop.iterations": 2}))

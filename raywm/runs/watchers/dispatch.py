@@ -71,6 +71,8 @@ class Dispatcher(Progress):
 
     def update(self, status: TrialStatus) -> None:
         self._progress.update(status)
+        if status.iteration_progress is not None:
+            return  # This may come from the middle of an episode, where no watcher should run.
         followed = self._followed.get(status.id) or self._follow(status)
         followed.trial.status = self.latest.get(status.id, status)
         self._deliver(followed)
