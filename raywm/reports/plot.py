@@ -46,9 +46,8 @@ def plot(
     if x not in ("auto", *figures.AXES):
         raise InputError(f"unknown axis {x!r}. {nearest(x, ['auto', *X_NAMES])}", "--x")
 
-    groups = read_groups(
-        runs, say, metric, timed=x == "seconds", labels=[labels] if isinstance(labels, str) else labels
-    )
+    labels = [labels] if isinstance(labels, str) else labels
+    groups = read_groups(runs, say, metric, timed=x == "seconds", labels=labels)
     if x == "auto":
         x = figures.moving_axis(groups, metric)
         if x != "env_steps":
@@ -114,10 +113,11 @@ def _frame(panels: dict[str, list[Line]], groups: list[Group]) -> tuple[Figure, 
     lineages = [each for alike in by_env(groups).values() for each in lineage.of_groups(alike)]
     heights = [down * max(map(figures.height, panels.values())), *(each.inches for each in lineages)]
     figure = figures.Chart((_PANEL_INCHES * across, sum(heights)))
-    top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat if lineages else [figure]
+    rows = figure.add_gridspec(len(heights), height_ratios=heights)
+    top = figure.add_subfigure(rows[0])
     places = [top.add_subplot(down, across, index + 1) for index in range(len(panels))]
-    for each, part in zip(lineages, below, strict=True):
-        each.draw(part)
+    for row, each in enumerate(lineages, 1):
+        each.draw(figure.add_subfigure(rows[row]))
     return figure, places
 
 

@@ -1,13 +1,12 @@
 """Reading a policy from its own file or from a checkpoint."""
 
 import contextlib
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
 
-from raywm import stored, upgrade
+from raywm import upgrade
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.policies.policy import Policy, read_policy
@@ -23,9 +22,9 @@ def read_saved(path: Path, experiment: Tree, code: Code | None = None) -> Policy
     """
     if path.suffix != SUFFIX:
         return read_policy(path)
+    checkpoints = Checkpoints(path.parent)
     try:
-        tree = stored.unpack("checkpoint", path.read_bytes(), path)
-        state = map_leaves({"last": tree["last"]} if "last" in tree else tree, Checkpoints(path.parent)._join)
+        state = checkpoints.read(path, only="last") or checkpoints.read(path)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
     if "last" in state:
@@ -66,9 +65,9 @@ def _from_algorithm(state: Tree, trial: Path, experiment: Tree, code: Code | Non
     name = env["id"] if env["id"] in RULES and not env["wrappers"] else "unbuilt"
     stand_in = {"id": name, "terminated": env["terminated"], "lockstep": False}
     experiment = experiment | {"env": stand_in, "watchers": []}
-    texts: list[object] = []
-    map_leaves(experiment, lambda _, leaf: texts.append(leaf))
-    if ":" in json.dumps(texts):
+    texts: list[str] = []
+    map_leaves(experiment, lambda _, leaf: texts.append(str(leaf)))
+    if any(":" in text for text in texts):
         if code is None:
             raise InputError(
                 "reading this checkpoint of an earlier release would run the code of its folder. "

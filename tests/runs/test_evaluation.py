@@ -106,6 +106,14 @@ def test_a_checkpoint_gives_the_policy_of_its_iteration(launch, tmp_path):
         run.evaluate(which=2)
 
 
+def test_a_large_policy_is_read_from_its_checkpoints_chunks(launch, tmp_path):
+    run = launch(toy(policy={"kind": "mlp", "hidden": [400, 400]}, stop={"iterations": 1}))
+    assert run.policy(1).to_bytes() == run.trial().policy_path("last").read_bytes()
+    alone = shutil.copy(run.trial().find_policy(1), tmp_path)
+    with pytest.raises(raywm.InputError, match=r"cannot read .*chunks"):
+        evaluate(alone)
+
+
 def test_exporting_a_checkpoint_runs_no_code(wage, tmp_path, monkeypatch):
     theirs = shutil.copytree(wage.path, tmp_path / "theirs")
     (theirs / "code/wage.py").write_text(WAGE + "# Nothing has imported this version yet.\n")
