@@ -1,5 +1,6 @@
 """Small environments for tests. Experiments name them as `toys.py:Name`, like any user's file."""
 
+import contextlib
 import os
 import subprocess
 import time
@@ -143,3 +144,23 @@ class Recall(gym.Env):
     def step(self, action):
         self.t += 1
         return np.zeros(1, np.float32), float(self.t == 3 and action == self.cue), self.t == 3, False, {}
+
+
+class Deadly(gym.Wrapper):
+    """While the file `trigger` exists, the first process but `spared` to reach an episode's third step is killed."""
+
+    def __init__(self, env, trigger, spared):
+        super().__init__(env)
+        self.trigger, self.spared = Path(trigger), spared
+
+    def reset(self, **kwargs):
+        self.t = 0
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        self.t += 1
+        if self.t == 3 and os.getpid() != self.spared:
+            with contextlib.suppress(FileNotFoundError):
+                self.trigger.unlink()
+                os.kill(os.getpid(), 9)
+        return super().step(action)
