@@ -1,9 +1,11 @@
 """The user's files as one value, which a run stores and every worker is sent."""
 
+import contextlib
 import hashlib
 import json
 import os
 import sys
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -14,9 +16,12 @@ from raywm.upgrade import code as older_code
 from raywm.user_code import folder
 from raywm.user_code.folder import Folder, Places, normal
 from raywm.user_code.gathering import Gathering, Seen, Sources
-from raywm.user_code.outputs import Destination
+from raywm.user_code.left_behind import LeftBehind
+from raywm.user_code.outputs import Destination, Outputs
+from raywm.user_code.scratch import Scratch
 
 LAYOUT_FILE = ".layout.json"
+LEFT_BEHIND_FILE = ".left-behind"  # It is not among the files, as neighbours are no part of a run's identity.
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Code:
     files: dict[str, bytes] = field(default_factory=dict)
     destination: Destination | None = None  # The run that keeps what the code writes.
     sources: Sources | None = field(default=None, compare=False)  # Known if the files were just read from the user.
+    left_behind: tuple[str, ...] = ()  # A mark for each file and folder nearby that was not copied.
 
     @classmethod
     def gather(
@@ -44,12 +50,10 @@ class Code:
 
     @classmethod
     def of(cls, gathering: Gathering) -> Self:
-        top = gathering.top
-        files = {path.relative_to(top).as_posix(): data for path, data in gathering.files.items()}
-        places = gathering.places(top)
+        files = gathering.by_name
         # Code that is installed needs a copy too, if only an empty one to write in.
-        if (files and places != Places()) or (not files and gathering.writes):
-            files[LAYOUT_FILE] = json.dumps(asdict(places)).encode()
+        if (files and gathering.places != Places()) or (not files and gathering.seen.written):
+            files[LAYOUT_FILE] = json.dumps(asdict(gathering.places)).encode()
         return cls(dict(sorted(files.items())), None, gathering.sources)
 
     @classmethod
@@ -64,7 +68,8 @@ class Code:
         """What `write` stored. No code runs there, so it stays as it was at the launch."""
         code = cls.read(root, names)
         older_code.add_layout(code.files, root / LAYOUT_FILE)
-        return replace(code, destination=Destination.at(root.parent))
+        marks = (root / LEFT_BEHIND_FILE).read_text().split() if (root / LEFT_BEHIND_FILE).exists() else []
+        return replace(code, destination=Destination.at(root.parent), left_behind=tuple(marks))
 
     @property
     def layout(self) -> Places:
@@ -82,13 +87,32 @@ class Code:
     def write(self, root: Path) -> None:
         if self.files:
             folder.write_files(root, {LAYOUT_FILE: b"{}", **self.files}, self.layout)
+        if self.left_behind:
+            (root / LEFT_BEHIND_FILE).write_text("\n".join(self.left_behind))
 
     def activate(self) -> None:
         """Make these the files that this process imports from."""
         active = folder.active()
         if active and active.source == self and active.root.is_dir():
             return
-        folder.switch_to(Folder.temporary(self, self.copied, self.layout, self.destination) if self.files else None)
+        folder.switch_to(self._temporary_copy() if self.files else None)
+
+    def _temporary_copy(self) -> Folder:
+        """It lasts as long as anything refers to it. What the code writes there is kept in the run."""
+        scratch = Scratch()
+        copy = Folder(scratch.path / "code", self.copied, self.layout)
+        copy.source = self
+        copy.outputs = Outputs(copy.root, self.destination) if self.destination else None
+        copy.left_behind = LeftBehind(copy.root, self.left_behind)
+        weakref.finalize(copy, _remove, scratch, copy.outputs, os.getpid())
+        return copy
+
+
+def _remove(scratch: Scratch, outputs: Outputs | None, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's copy alone.
+        with contextlib.closing(scratch):
+            if outputs:
+                outputs.save()
 
 
 def _inside_the_copy(name: str) -> str:

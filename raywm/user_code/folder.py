@@ -1,22 +1,29 @@
 """A copy of the user's files on this machine, and running code as if Python had been started there."""
 
+import builtins
 import contextlib
+import functools
 import gc
 import importlib
+import io
 import os
 import sys
+import threading
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from raywm.user_code.left_behind import LeftBehind
 from raywm.user_code.libraries import RESERVED, is_library
-from raywm.user_code.outputs import Destination, Outputs
-from raywm.user_code.scratch import Scratch
+from raywm.user_code.outputs import Outputs
 
 PACKAGE = "raywm_user"  # A file that cannot have its own name, such as `random.py`, is imported below this one.
+_WATCHED = ((builtins, "open"), (io, "open"), (os, "stat"), (os, "listdir"), (os, "scandir"))
+_moving = threading.RLock()  # A worker may play two jobs at once.
+os.register_at_fork(before=_moving.acquire, after_in_parent=_moving.release, after_in_child=_moving.release)
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ class Folder:
         write_files(root, files, places)
         self.source: object = None  # What it is a copy of.
         self.outputs: Outputs | None = None
+        self.left_behind = LeftBehind(root, ())
         self.files = files
         self.root = root
         self.home = root / places.home
@@ -70,16 +78,6 @@ class Folder:
         self._set_aside = {PACKAGE: package}  # The copy's modules wait here while others have their names.
         self._depth = 0
         self._leave = contextlib.ExitStack()
-
-    @classmethod
-    def temporary(cls, source: object, files: Mapping[str, bytes], places: Places, run: Destination | None) -> Self:
-        """A copy that lasts as long as this object. What the code writes in it is kept in `run`."""
-        scratch = Scratch()
-        copy = cls(scratch.path / "code", files, places)
-        copy.source = source
-        copy.outputs = Outputs(copy.root, run) if run else None
-        weakref.finalize(copy, _remove, scratch, copy.outputs, os.getpid())
-        return copy
 
     def find(self, text: str) -> Path | None:
         """The carried file that a path relative to the experiment names."""
@@ -107,21 +105,24 @@ class Folder:
         for name, module in list(sys.modules.items()):
             if self._holds_module(module):
                 self._set_aside[name] = sys.modules.pop(name)
-        sys.path[:] = [path for path in sys.path if not self._holds(path)]
+        sys.path[:] = [path for path in sys.path if not self.holds(path)]
 
     def __enter__(self) -> None:
-        if self._depth == 0:
-            with contextlib.ExitStack() as stack:
-                self._move_in(stack)
-                self._leave = stack.pop_all()
-        self._depth += 1
+        with _moving:
+            if self._depth == 0:
+                with contextlib.ExitStack() as stack:
+                    self._move_in(stack)
+                    self._leave = stack.pop_all()
+            self._depth += 1
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if self._depth == 0:
-            self._leave.close()
-            if self.outputs:
-                self.outputs.save_if_due()
+        with _moving:
+            self._depth -= 1
+            if self._depth == 0:
+                self._leave.close()
+        if self.outputs and self._depth == 0:
+            self.outputs.save_if_due()
+        self.left_behind.raise_if_missed()
 
     def _move_in(self, stack: contextlib.ExitStack) -> None:
         if _active is not self:
@@ -131,16 +132,16 @@ class Folder:
         if self.working:
             stack.enter_context(contextlib.chdir(self.working))
             stack.callback(self._follow_chdir)
-        stack.callback(setattr, sys, "argv", sys.argv)
-        sys.argv = sys.argv[:1]
+        stack.enter_context(_replaced(sys, "argv", sys.argv[:1]))
+        for owner, name in _WATCHED:
+            stack.enter_context(_replaced(owner, name, functools.partial(_tell_and_call, name, getattr(owner, name))))
         stack.enter_context(self._searched_first(callers_folder))
         for name in self._names:
             if name in sys.modules and not self._holds_module(sys.modules[name]) and not is_library(name):
                 stack.enter_context(self._displacing(name))
 
     def _follow_chdir(self) -> None:
-        if os.getcwd() != str(self.working):
-            self.working = Path.cwd()
+        self.working = Path.cwd()
 
     @contextlib.contextmanager
     def _searched_first(self, callers_folder: str) -> Iterator[None]:
@@ -157,7 +158,7 @@ class Folder:
             added = [os.path.abspath(path) for path in sys.path if path not in inside]
             sys.path[:] = outside
             for path in added:
-                if self._holds(path):
+                if self.holds(path):
                     self.add_import_folder(path)
                 elif path not in sys.path:
                     sys.path.append(path)
@@ -173,16 +174,16 @@ class Folder:
             self._set_aside.update(_take_out(sys.modules, name))
             sys.modules.update(theirs)
 
-    def _holds(self, path: object) -> bool:
+    def holds(self, path: object) -> bool:
         return f"{path}/".startswith(f"{self.root}/")
 
     def _holds_module(self, module: Any) -> bool:
         attributes = getattr(module, "__dict__", {})
         if attributes.get("__file__"):
-            return self._holds(attributes["__file__"])
+            return self.holds(attributes["__file__"])
         # A package with no `__init__.py` works its public path out anew on each use, which can fail.
         folders = getattr(attributes.get("__path__"), "__dict__", {}).get("_path", attributes.get("__path__"))
-        return isinstance(folders, list) and any(map(self._holds, folders[:1]))
+        return isinstance(folders, list) and any(map(self.holds, folders[:1]))
 
 
 def _hiding_libraries(files: Mapping[str, bytes]) -> list[Path]:
@@ -195,11 +196,28 @@ def _take_out(modules: dict[str, types.ModuleType], package: str) -> dict[str, t
     return {name: modules.pop(name) for name in list(modules) if name == package or name.startswith(prefix)}
 
 
-def _remove(scratch: Scratch, outputs: Outputs | None, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must leave its parent's copy alone.
-        with contextlib.closing(scratch):
-            if outputs:
-                outputs.save()
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+def _tell_and_call(name: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """Call a function such as `open`, and let the active copy know what is asked of it."""
+    copy = _active
+    path = arguments[0] if arguments else options.get("file", options.get("path", "."))
+    if not (copy and isinstance(path, str | os.PathLike) and copy.holds(os.path.abspath(path))):
+        return function(*arguments, **options)
+    mode = arguments[1] if len(arguments) > 1 else options.get("mode", "r")
+    copy.left_behind.before(name, os.fspath(path), mode)
+    result = function(*arguments, **options)
+    if copy.outputs and name == "open":
+        copy.outputs.open_files.add(result)
+    return result
 
 
 _active: Folder | None = None

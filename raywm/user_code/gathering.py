@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import all_suffixes
@@ -10,13 +12,15 @@ from pathlib import Path
 from raywm.errors import InputError
 from raywm.user_code import mentions
 from raywm.user_code.folder import Places, normal
+from raywm.user_code.left_behind import mark
 from raywm.user_code.libraries import RESERVED
 from raywm.user_code.objects import mentions_of
 
 MAX_BYTES = 256 * 2**20
+MARKED_FILES = 10_000  # A run knows of this many files that it lacks, the nearest first.
 _SECRET_NAME = re.compile(
     r"(^|[._-])(credentials?|secrets?|passw(or)?ds?|token|api[_-]?keys?)(\.(txt|csv|json|ya?ml|toml|ini|cfg))?$"
-    r"|^id_(rsa|dsa|ecdsa|ed25519)"
+    r"|^id_(rsa|dsa|ecdsa|ed25519)|^(credentials|secrets|client_secret)[._-]"
     r"|^\.(env(\..*)?|envrc|netrc|pgpass|pypirc|npmrc|ssh|aws|kube|gnupg)$|\.(env|pem|key|p12|pfx)$",
     re.IGNORECASE,
 )
@@ -38,37 +42,42 @@ class Sources:
 class Seen:
     """What the code did when it ran in the user's folder."""
 
-    working: Path | None = None
-    read: set[Path] = field(default_factory=set)  # Files that it opened, listed or asked about.
+    used: set[Path] = field(default_factory=set)  # Files and folders that it opened, found or asked about.
     opened: set[Path] = field(default_factory=set)
-    new: set[Path] = field(default_factory=set)  # The files that were not gathered before, and the folders it listed.
     written: set[Path] = field(default_factory=set)
-    folders: set[Path] = field(default_factory=set)  # Those that it expects to exist.
-    unlisted: set[Path] = field(default_factory=set)  # Folders that it listed, but whose files are not taken for that.
+    listed: set[Path] = field(default_factory=set)
+    searched: set[Path] = field(default_factory=set)  # Folders that a glob pattern went through.
     relative: set[str] = field(default_factory=set)  # The relative paths at which it looked for something.
 
     def __or__(self, other: "Seen") -> "Seen":
-        sets = {name: mine | getattr(other, name) for name, mine in vars(self).items() if name != "working"}
-        return Seen(self.working or other.working, **sets)
+        return Seen(**{name: mine | getattr(other, name) for name, mine in vars(self).items()})
 
 
-def is_clutter(path: Path) -> bool:
-    """Hidden files, caches, virtual environments and runs are never taken merely because of where they lie."""
-    if path.name.startswith(".") or path.name in ("__pycache__", "node_modules"):
-        return True
-    return os.path.isfile(path / "pyvenv.cfg") or (os.path.isfile(path / "run.json") and os.path.isdir(path / "trials"))
+def entries(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if name != "__pycache__"]
+    except OSError:
+        return []
 
 
-def files_under(path: Path) -> Iterator[Path]:
-    if os.path.isfile(path):
-        yield path
+def files_under(folders: Iterable[Path], most: int = sys.maxsize) -> Iterator[Path]:
+    """The nearest first, without hidden files, virtual environments, runs, and folders that would pass `most`."""
+    waiting = deque(folders)
     visited = set()
-    for folder, folders, names in os.walk(path, followlinks=True):
+    while waiting and most:
+        folder = waiting.popleft()
+        paths = [path for path in entries(folder) if not path.name.startswith(".")]
+        if os.path.realpath(folder) in visited or len(paths) > most:
+            continue
         visited.add(os.path.realpath(folder))
-        below = [Path(folder, name) for name in sorted(folders)]
-        folders[:] = [each.name for each in below if not is_clutter(each) and os.path.realpath(each) not in visited]
-        files = [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-        yield from filter(os.path.isfile, files)
+        most -= len(paths)
+        yield from filter(os.path.isfile, paths)
+        waiting.extend(path for path in paths if os.path.isdir(path) and not _is_clutter(path))
+
+
+def _is_clutter(folder: Path) -> bool:
+    is_run = os.path.isfile(folder / "run.json") and os.path.isdir(folder / "trials")
+    return is_run or folder.name == "node_modules" or os.path.isfile(folder / "pyvenv.cfg")
 
 
 def package_parent(folder: Path) -> Path:
@@ -95,26 +104,27 @@ class Gathering:
     def __init__(self, sources: Sources, seen: Seen) -> None:
         self.home = sources.home
         self.files = {self.home / name: data for name, data in sources.made.items()}
-        self.folders = set(seen.folders)
+        self.folders = set(filter(os.path.isdir, seen.used | {path.parent for path in seen.written}))
         self.left_out: dict[Path, str] = {}  # Files that the code may want, each with the reason why it is not taken.
         self.sources = sources
-        self.writes = bool(seen.written)
+        self.seen = seen
         self._bytes = 0
         self._used_folders: set[Path] = set()
         self._named: list[tuple[str, Path]] = []  # Each path that a module spells out, with that module's folder.
-        self._outputs = seen.written - seen.read
+        self._outputs = seen.written - seen.used
+        self._picked_from: set[Path] = set()  # Folders of which env.files says what is needed.
         for data in sources.made.values():
             self._follow(mentions_of(data), self.home)
         for text in sources.texts:
             self._add_reference(text, self.home)
         paths = [text for text in (*sources.texts, *dict(self._named)) if _is_path(text)]
-        self.working = seen.working or starting_point(sources.working_folders, paths, os.path.isfile)
+        self.working = starting_point(sources.working_folders, paths, os.path.isfile)
         for pattern in sources.patterns:
             self._add_pattern(pattern)
         for text in sources.texts:
             for path in self._files_named(text):
                 self._add_unless_secret(path)
-        for path in sorted(seen.read):
+        for path in sorted(filter(os.path.isfile, seen.used)):
             self._add_unless_secret(path)
         for text, beside in self._named:  # It grows on the way.
             for path in self._files_named(text, beside):
@@ -127,20 +137,47 @@ class Gathering:
     def top(self) -> Path:
         """The copy starts at the nearest folder that holds everything, so that paths with `..` work in it."""
         parents = {path.parent for path in self.files}
-        top = Path(os.path.commonpath([self.home, self.working, *self._used_folders, *self.folders, *parents]))
+        top = Path(os.path.commonpath([self.home, self.working, *self._used_folders, *self._needed_folders, *parents]))
         while top / "__init__.py" in self.files and top != self.home:
             top = top.parent
         return top
 
-    def places(self, top: Path) -> Places:
-        implied = {folder for path in (self.home, self.working, *self.files) for folder in (path, *path.parents)}
+    @property
+    def code_folders(self) -> set[Path]:
+        """Those that hold the experiment or a module, at any depth."""
+        modules = [path for path in self.files if path.suffix == ".py"]
+        return {self.home, self.working}.union(*(path.parents for path in (self.home, self.working, *modules)))
+
+    @property
+    def _needed_folders(self) -> set[Path]:
+        return self.folders - self.code_folders - {folder for path in self.files for folder in path.parents}
+
+    @property
+    def places(self) -> Places:
+        home, working = self.relative([self.home, self.working])
         imports = [each for each in self.sources.import_folders if each in self._used_folders - {self.home}]
-        return Places(
-            os.path.relpath(self.home, top),
-            os.path.relpath(self.working, top),
-            [os.path.relpath(each, top) for each in imports],
-            [os.path.relpath(each, top) for each in sorted(self.folders - implied)],
-        )
+        return Places(home, working, self.relative(imports), self.relative(sorted(self._needed_folders)))
+
+    @property
+    def by_name(self) -> dict[str, bytes]:
+        return dict(zip(self.relative(self.files), self.files.values(), strict=True))
+
+    def relative(self, paths: Iterable[Path]) -> list[str]:
+        top = self.top
+        return [os.path.relpath(path, top) for path in paths]
+
+    def nearby(self, most: int) -> list[Path]:
+        """The files that the code is most likely to use, beside those that are gathered."""
+        folders = dict.fromkeys([self.working, self.home, *(path.parent for path in self.files)])
+        return [path for path in files_under(folders, most) if path not in self.files]
+
+    def left_behind(self) -> tuple[str, ...]:
+        """The marks of the files nearby that the code was not seen to do without, and of their folders."""
+        files = set(self.nearby(MARKED_FILES) if self.files else ()) - self.seen.written - self.seen.used
+        folders = {folder for path in files for folder in path.parents}
+        folders -= self.seen.listed | self.seen.searched | self._picked_from
+        names = [*self.relative(files), *(f"{name}/" for name in self.relative(folders))]
+        return tuple(sorted(mark(name) for name in names if not name.startswith("../")))
 
     def _has_room(self, path: Path) -> bool:
         return path in self.files or self._bytes + path.stat().st_size <= MAX_BYTES
@@ -202,7 +239,8 @@ class Gathering:
         if not found:
             raise InputError(f"{pattern!r} matches nothing inside {self.home}.", "env.files")
         for path in found:
-            for file in files_under(path):
+            self._picked_from.update(normal(path).parents)
+            for file in files_under([path]) if path.is_dir() else [path]:
                 self._add(file)
             if path.is_dir():
                 self.folders.add(normal(path))

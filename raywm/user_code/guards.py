@@ -14,9 +14,7 @@ from typing import Any
 
 from raywm.errors import InputError, RunError
 from raywm.user_code import folder, variables
-from raywm.user_code.libraries import is_library_file
-
-_RAYWM = f"{Path(__file__).parents[1]}/"
+from raywm.user_code.libraries import is_users_file
 
 
 class Exited(Exception):
@@ -138,16 +136,12 @@ def _flush() -> None:
     ctypes.CDLL(None).fflush(None)
 
 
-def _is_users(frame: traceback.FrameSummary) -> bool:
-    return not frame.filename.startswith(_RAYWM) and not is_library_file(frame.filename)
-
-
 def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     """The traceback from where the user's code was entered, or all of it if that never happened."""
     frames = traceback.extract_tb(error.__traceback__)
     frames_shown = [frame for frame in frames if not frame.filename.startswith(("<frozen", __file__))]
     for index, frame in enumerate(frames_shown):
-        if _is_users(frame):
+        if is_users_file(frame.filename):
             return frames_shown[index:]
     return frames_shown
 
@@ -161,7 +155,7 @@ def _as_known(text: str) -> str:
 def place(error: BaseException) -> str:
     """The last line of the user's own code in a traceback, as " at env.py:12"."""
     frames = _own_frames(error)
-    frames = [frame for frame in frames if _is_users(frame)] or frames
+    frames = [frame for frame in frames if is_users_file(frame.filename)] or frames
     return f" at {_as_known(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
 
 

@@ -1,6 +1,5 @@
 """From `file.py:Name` to the object that it stands for."""
 
-import ast
 import contextlib
 import functools
 import importlib
@@ -8,6 +7,7 @@ import re
 import sys
 import types
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -97,38 +97,35 @@ def _explained(where: str, key: str) -> Iterator[None]:
 def _module_name(copy: Folder, file: Path) -> str:
     """The name that the file's neighbours import it by, if that is free, so that all of them share one module."""
     base = package_parent(file.parent)
-    if base == file.parent and file.is_relative_to(copy.home) and _imports_from_above(copy, base):
-        base = copy.home  # Folders with no `__init__.py` are packages too.
+    if base == file.parent and file.is_relative_to(copy.home):
+        by_name = rf"^\s*(from|import) {re.escape('.'.join(base.relative_to(copy.home).parts))}\.\w"
+        if _imports_from_above(copy, base) or any(re.search(by_name, text, re.MULTILINE) for _, text in _sources(copy)):
+            base = copy.home  # Folders with no `__init__.py` are packages too.
     parts = file.relative_to(base).with_suffix("").parts
     if is_installed(parts[0]):
         copy.searched_last.add(str(base))  # A `minigrid.py` that imports minigrid does not mean itself.
-    for each in (base, file.parent):
+    # In `maze/maze.py`, the file must not hide its package.
+    for each in (base,) if file.stem == parts[0] else (base, file.parent):
         if each.is_relative_to(copy.root):
             copy.add_import_folder(str(each))
-    free = all(part.isidentifier() for part in parts) and not is_installed(parts[0]) and not _has_namesake(copy, file)
-    if not free or not base.is_relative_to(copy.root) or _imports_from_above(copy, base):
+    others = [each for each in copy.import_folders if Path(each) != base]
+    namesake = PathFinder.find_spec(parts[0], others)
+    is_taken = is_installed(parts[0]) or (namesake and namesake.origin)
+    is_valid = all(part.isidentifier() for part in parts) and base.is_relative_to(copy.root)
+    if is_taken or not is_valid or _imports_from_above(copy, base):
         parts = (PACKAGE, *file.relative_to(copy.root).with_suffix("").parts)
     return ".".join(parts).removesuffix(".__init__")
 
 
-def _has_namesake(copy: Folder, file: Path) -> bool:
-    """Whether a loose file's name also belongs to another module that can be imported, as in `maze/maze.py`."""
-    if (file.parent / "__init__.py").exists():
-        return False
-    others = [Path(each, name) for each in copy.import_folders for name in (file.name, file.stem)]
-    return any(other != file and other.exists() for other in others)
+def _sources(copy: Folder) -> list[tuple[Path, str]]:
+    return [(copy.root / name, data.decode("latin-1")) for name, data in copy.files.items() if name.endswith(".py")]
 
 
 def _imports_from_above(copy: Folder, base: Path) -> bool:
     """Whether a relative import needs `base` itself to be a package."""
-    for name, source in copy.files.items():
-        path = copy.root / name
-        if path.suffix != ".py" or not path.is_relative_to(base) or b"from ." not in source:
-            continue
-        try:
-            imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
-        except (SyntaxError, ValueError):
-            continue
-        if any(node.level >= len(path.relative_to(base).parts) for node in imports):
-            return True
-    return False
+    return any(
+        len(dots) >= len(path.relative_to(base).parts)
+        for path, text in _sources(copy)
+        if path.is_relative_to(base)
+        for dots in re.findall(r"^\s*from (\.+)[\w. ]*import\b", text, re.MULTILINE)
+    )

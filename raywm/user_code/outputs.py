@@ -2,8 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
-import io
 import logging
 import os
 import stat
@@ -14,12 +12,9 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
-
-import psutil
+from typing import IO, Any, Self
 
 PAUSE = 100  # Between two looks at a copy, this many times as long passes as a look takes.
-_WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 @dataclass(frozen=True)
@@ -44,17 +39,19 @@ class Change:
     data: bytes | None  # None if the file was deleted.
 
 
-def stamps(root: Path) -> dict[str, tuple[int, int]]:
-    """The size and the time of change of each plain file below `root`."""
+def statuses(root: Path) -> dict[str, os.stat_result]:
+    """Of each plain file below `root`."""
     found = {}
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for path in (os.path.join(folder, name) for name in names):
             with contextlib.suppress(FileNotFoundError):
-                status = os.lstat(path)
-                if stat.S_ISREG(status.st_mode):
-                    found[path] = status.st_size, status.st_mtime_ns
-    return found
+                found[path] = os.lstat(path)
+    return {path: status for path, status in found.items() if stat.S_ISREG(status.st_mode)}
+
+
+def _stamps(root: Path) -> set[tuple[str, int, int]]:
+    return {(path, status.st_size, status.st_mtime_ns) for path, status in statuses(root).items()}
 
 
 class Outputs:
@@ -64,10 +61,9 @@ class Outputs:
         self._root = root
         self._destination = destination
         self._folder = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        self._stamps = stamps(root)
+        self._stamps = _stamps(root)
         self._kept: dict[str, tuple[int, int]] = {}  # The length and checksum of what the run has of each file.
-        self._held: dict[int, str] = {}  # The files of the copy that this process has open, by descriptor.
-        self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.open_files: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
         self._due = 0.0
         self._owner = os.getpid()  # A forked child shares the copy, and leaves it to its parent.
         self._lock = threading.Lock()
@@ -80,24 +76,17 @@ class Outputs:
         with self._lock:
             began = time.thread_time()
             self._flush()
-            before, self._stamps = self._stamps, stamps(self._root)
-            for path in {path for path, _ in self._stamps.items() ^ before.items()}:
+            before, self._stamps = self._stamps, _stamps(self._root)
+            for path in {path for path, _, _ in self._stamps ^ before}:
                 keep([self._change(path)])
             self._due = time.monotonic() + PAUSE * (time.thread_time() - began)
 
     def _flush(self) -> None:
         """Many environments never close their log, and a worker that is ended has no time to."""
-        held = {each.fd: each.path for each in psutil.Process().open_files() if each.path.startswith(f"{self._root}/")}
-        if held and held != self._held:
-            files: list[Any] = [each for each in gc.get_objects() if type(each) in _WRITERS]
-            self._writers = weakref.WeakSet(files)
-        self._held = held
-        for file in list(self._writers) if held else ():
-            with contextlib.suppress(OSError, ValueError):  # It has been closed, or has no descriptor.
-                if file.fileno() in held:
-                    file.flush()
-        if held:
-            ctypes.CDLL(None).fflush(None)
+        for file in list(self.open_files):
+            with contextlib.suppress(OSError, ValueError):  # It has been closed.
+                file.flush()
+        ctypes.CDLL(None).fflush(None)
 
     def _change(self, path: str) -> Change:
         name = os.path.join(self._folder, os.path.relpath(path, self._root))

@@ -147,7 +147,9 @@ def test_a_motor_with_no_range_is_named(write, launch):
     assert "ctrlrange" in log(launch(toy(env={"id": "InvertedPendulum-v5", "kwargs": {"xml_file": "cart.xml"}})))
 
 
-def test_tasks_allow_an_actuator_that_drives_no_joint(write, launch):
+def test_tasks_scale_an_actuator_that_drives_no_joint(write):
     write(CART.format('<motor site="top" gear="3 0 0 0 0 0" ctrlrange="-1 1"/>'), "cart.xml")
-    env = {"id": "InvertedPendulum-v5", "kwargs": {"xml_file": "cart.xml"}}
-    assert held_out(launch(toy(env=env, tasks={"mass": [0.8, 1.2], "gear": [0.8, 1.2]})), 2)["mean"] > 0
+    settings = {"id": "InvertedPendulum-v5", "kwargs": {"xml_file": "cart.xml"}}
+    env = raywm.make_env(write(toy(env=settings, tasks={"gear": [2, 3]})))
+    env.reset(seed=0)
+    assert 6 <= env.unwrapped.model.actuator_gear[0, 0] <= 9

@@ -97,6 +97,17 @@ def test_each_environment_of_a_search_is_played(project):
     assert copied(plan) == {"map0", "map1", "map3"}
 
 
+def test_a_search_is_not_played_in_full_once_it_uses_no_new_file(project, tmp_path):
+    log = tmp_path / "played"
+    project.check(f"print(env.n, file=open('{log}', 'a')); return 0", {}, {"env.kwargs.n": {"grid": list(range(30))}})
+    assert set(log.read_text().split()) <= set("0123")
+
+
+def test_a_file_that_another_program_reads_is_copied(project):
+    plan = project.check("return ctypes.CDLL(None).system(b'grep 1 map%d' % 1)", {"map1": "1", **NEIGHBOURS})
+    assert copied(plan) == {"map1"}
+
+
 def test_a_file_that_is_too_large_is_refused(project):
     project.put({"big.bin": ""})
     os.truncate(project.path / "big.bin", 300 * 2**20)
@@ -108,6 +119,11 @@ def test_a_credential_is_copied_only_on_request(project):
     with pytest.raises(InputError, match=r"opens \.env.*credential"):
         project.check("return open('.env').read()", {".env": "1"})
     assert copied(project.check("return open('.env').read()", overrides={"env.files": [".env"]})) == {".env"}
+
+
+def test_a_pattern_does_not_sweep_up_credentials(project):
+    files = dict.fromkeys(["town.json", "client_secret_42.json", "credentials-prod.json"], "{}")
+    assert copied(project.check("return 'town.json' in glob.glob('*.json')", files)) == {"town.json"}
 
 
 def test_a_file_at_an_absolute_path_stays_where_it_is(project):

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from raywm.user_code import guards
@@ -13,16 +13,19 @@ from raywm.user_code import guards
 T = TypeVar("T")
 
 
-def last_report(work: Callable[[], Iterator[T | None]], first: T, patience: float) -> T:
-    """The last thing that `work` yields before it ends, dies or is silent for too long. None is a sign of life."""
+def last_report(work: Callable[[Callable[[T | None], None]], None], first: T, patience: float) -> T:
+    """The last thing that `work` reports before it ends, dies or is silent for too long. None is a sign of life."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def report(value: T | None) -> None:
+        sender.send((True, value))
+        signal.setitimer(signal.ITIMER_REAL, patience + 1)
+
     child = os.fork()
     if child == 0:
         try:
             _isolate(patience)
-            for report in work():
-                sender.send((True, report))
-                signal.setitimer(signal.ITIMER_REAL, patience + 1)
+            work(report)
             sender.send((False, None))
         finally:
             guards.REAL_EXIT(0)
@@ -32,8 +35,8 @@ def last_report(work: Callable[[], Iterator[T | None]], first: T, patience: floa
         with receiver, contextlib.suppress(EOFError):
             goes_on = True
             while goes_on and receiver.poll(patience):
-                goes_on, report = receiver.recv()
-                latest = report or latest
+                goes_on, value = receiver.recv()
+                latest = value or latest
     finally:
         # The group also holds any process that the environment started.
         for kill in (os.killpg, os.kill):

@@ -1,11 +1,11 @@
 """One instance of an environment, played in a process of its own from the user's folder or from a copy."""
 
 import contextlib
-import itertools
+import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,40 +47,39 @@ class Play:
         return next(filter(None, map(Trace.difference, self.traces, other.traces)), None)
 
 
-Script = Callable[[Player, Play, Callable[[], Seen]], Iterator[Play | None]]
-
-
 @dataclass(frozen=True)
 class Stage:
     env: EnvSettings
     tasks: TaskSettings | None
     patience: float
 
-    def explore(self, files: Gathering | Code) -> Play:
-        """Play from the user's folder, if `files` is a gathering there, and else from a copy."""
-        return self._play(files, self._exploring)
-
-    def repeat(self, files: Gathering | Code, earlier: Play) -> Play:
-        def repeating(player: Player, play: Play, _: Callable[[], Seen]) -> Iterator[None]:
-            for trace in earlier.traces:
-                play.traces.append(player.replay(trace))
-                yield None
-
-        return self._play(files, repeating)
-
-    def _play(self, files: Gathering | Code, script: Script) -> Play:
+    def play(self, files: Gathering | Code, earlier: Play | None = None) -> Play:
+        """Explore, or repeat an earlier play: from the user's folder if `files` is a gathering, else from a copy."""
         with contextlib.closing(Scratch()) as scratch:
-            return last_report(lambda: self._reports(scratch.path / "root", files, script), Play(), self.patience)
+            work = functools.partial(self._in_child, scratch.path / "root", files, earlier)
+            return last_report(work, Play(), self.patience)
 
-    def _reports(self, root: Path, files: Gathering | Code, script: Script) -> Iterator[Play | None]:
+    def _in_child(
+        self, root: Path, files: Gathering | Code, earlier: Play | None, report: Callable[[Play | None], None]
+    ) -> None:
         play = Play()
-        look = _move_in(root, files)
+        observe = _move_in(root, files)
+
+        def look() -> set[Path]:
+            """Report how far the play has got, and give the files that it has used and that were not yet gathered."""
+            play.seen = observe()
+            report(play)
+            return set(filter(os.path.isfile, play.seen.used.difference(files.files)))
+
         try:
             with folder.inside(), contextlib.closing(make_env(self.env, self.tasks)) as env:
-                yield None
-                yield from script(Player(env), play, look)
+                player = Player(env, on_episode=lambda: report(None))
+                if earlier:
+                    play.traces = [player.replay(trace) for trace in earlier.traces]
+                else:
+                    self._explore(player, play, look)
                 play.failure = None
-                yield play
+                report(play)
         except InputError as error:
             play.refusal = variables.hidden_in(error)
             play.failure = str(play.refusal)
@@ -88,45 +87,41 @@ class Stage:
             play.failure = guards.explain(error)
             if guards.misses_file(error):
                 play.refusal = guards.refusal(f"{self.env.id} failed in its first episodes", error, "env.id")
-        play.seen = look()
-        yield play
+        look()
 
-    def _exploring(self, player: Player, play: Play, look: Callable[[], Seen]) -> Iterator[Play | None]:
+    def _explore(self, player: Player, play: Play, look: Callable[[], set[Path]]) -> None:
         for seconds in EPISODE_SECONDS:
-            play.seen = look()
-            yield play
+            look()
             play.traces.append(player.play(SEED + 4 * len(play.traces), EPISODE_STEPS, seconds))
         first, other = play.traces
         limit = time_limit(player.env)
         if first.truncated_at != limit and (other.truncated_at == first.truncated_at or not other.ended):
             play.truncated_at = first.truncated_at
         play.notes = faults.other_limit(self.env, play.truncated_at or limit) + faults.fixed_actions(player.env)
-        yield from _resetting(player, play, look)
+        play.finds_more = _resets_find_more(player, play.traces, look)
         faults.refuse_normalisers(player.env)
         if not (first.ended or other.ended or limit):
             faults.require_ending(player, SEED, self.env.id)
-            yield None
         play.left_over = faults.left_over(player, first)
-        yield None
         if play.left_over:
             play.drifting_wrapper = faults.drifting_wrapper(player.env, SEED)
 
 
-def _resetting(player: Player, play: Play, look: Callable[[], Seen]) -> Iterator[Play | None]:
-    """Rounds of short episodes, each as long as all before it, until one finds no new file."""
+def _resets_find_more(player: Player, traces: list[Trace], look: Callable[[], set[Path]]) -> bool:
+    """Rounds of short episodes, each as long as all before it, until one finds no new file or the time is up."""
     began = time.monotonic()
-    play.seen = look()
-    for round_number in itertools.count():
-        yield play
-        for index in range(len(play.traces) if round_number else RESETS):
-            if not round_number and index >= FEWEST_RESETS and time.monotonic() - began > RESET_SECONDS:
-                break
-            play.traces.append(player.play(SEED + 4 * len(play.traces), 1))
-            yield None
-        known, play.seen = play.seen.new, look()
-        play.finds_more = not play.seen.new <= known
-        if not play.finds_more or (round_number and time.monotonic() - began > SEARCH_SECONDS):
-            return
+    known = look()
+    for index in range(RESETS):
+        if index < FEWEST_RESETS or time.monotonic() - began < RESET_SECONDS:
+            traces.append(player.play(SEED + 4 * len(traces), 1))
+    found = look()
+    while found != known:
+        for _ in range(len(traces)):
+            traces.append(player.play(SEED + 4 * len(traces), 1))
+        known, found = found, look()
+        if time.monotonic() - began > SEARCH_SECONDS:
+            break
+    return found != known
 
 
 def _move_in(root: Path, files: Gathering | Code) -> Callable[[], Seen]:
@@ -138,9 +133,7 @@ def _move_in(root: Path, files: Gathering | Code) -> Callable[[], Seen]:
     _forget_modules(files.sources.import_folders)
     view = View(root, files)
     folder.switch_to(view.folder)
-    observer = Observer(view, files)
-    observer.install()
-    return observer.seen
+    return Observer(view, files).seen
 
 
 def _forget_modules(folders: list[Path]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import math
 import pickle
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,14 +37,16 @@ class Trace:
 
 
 class Player:
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, on_episode: Callable[[], None] = lambda: None) -> None:
         self.env = env
+        self._on_episode = on_episode
         space = pickle.loads(pickle.dumps(env.action_space))
         space.seed(0)
         # They are pickled, so that an environment which writes to an action cannot change a later episode's.
         self.actions = [pickle.dumps(space.sample()) for _ in range(101)]
 
     def play(self, seed: int, steps: int, seconds: float = math.inf) -> Trace:
+        self._on_episode()
         env = self.env
         observation, info = env.reset(seed=seed)
         is_masked = "action_mask" in info or (isinstance(observation, dict) and "action_mask" in observation)
