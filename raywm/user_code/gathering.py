@@ -239,9 +239,9 @@ class Gathering:
         if not found:
             raise InputError(f"{pattern!r} matches nothing inside {self.home}.", "env.files")
         for path in found:
-            self._picked_from.update(normal(path).parents)
             for file in files_under([path]) if path.is_dir() else [path]:
                 self._add(file)
+                self._picked_from |= {normal(file).parent} | (set(normal(file).parents) - {self.home})
             if path.is_dir():
                 self.folders.add(normal(path))
 

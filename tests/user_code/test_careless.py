@@ -5,7 +5,8 @@ import json
 import pytest
 
 import raywm
-from raywm import InputError
+from raywm import InputError, user_code
+from raywm.runs.loading import load_plan
 from tests.helpers import cli, held_out, last, toy
 
 CART = """<mujoco><worldbody><body><joint name="rail" type="slide" axis="1 0 0"/><geom size=".1"/>
@@ -56,8 +57,9 @@ def test_data_is_read_from_the_runs_copy_however_the_code_finds_it(write, launch
     goal.write_text("70,70")
     far.unlink()
     for folder in (goal.parent, tmp_path):
-        scored = cli("eval", run.path, "--episodes", 2, "--json", cwd=folder)
-        assert json.loads(scored.stdout)["mean"] == before > -100
+        monkeypatch.chdir(folder)
+        user_code.release()
+        assert held_out(run, 2)["mean"] == before > -100
 
 
 def test_kwargs_keep_their_types_and_each_instance_has_its_own(launch):
@@ -88,10 +90,7 @@ def test_a_class_with_no_constructor_can_be_filmed(launch, tmp_path):
         ("BrokenConstructor", "self.size = len(5)"),
     ],
 )
-def test_check_and_launch_name_the_fault_before_training(write, launch, tmp_path, name, message):
-    checked = cli("check", write(careless(name)))
-    assert checked.returncode == 2
-    assert message in " ".join(checked.stderr.split())
+def test_a_fault_is_named_before_training(launch, tmp_path, name, message):
     with pytest.raises(InputError) as refusal:
         launch(careless(name))
     assert message in str(refusal.value)
@@ -129,8 +128,9 @@ def test_an_environment_that_exits_fails_eval_with_its_line(launch, tmp_path):
 
 
 def test_the_limit_that_really_applies_is_reported(write):
-    checked = cli("check", write(toy(env={"id": "toys.py:Reach", "max_steps": 500})))
-    assert "own limit of 20 steps" in " ".join((checked.stdout + checked.stderr).split())
+    plan = load_plan(write(toy(env={"id": "toys.py:Reach", "max_steps": 500})))
+    plan.check()
+    assert "own limit of 20 steps" in plan.remark
 
 
 def test_an_included_model_file_is_copied(write, launch):

@@ -33,6 +33,11 @@ def test_a_rare_episode_is_stopped_until_its_files_are_listed(project, tmp_path,
     assert run.metrics["train_return_mean"].to_pylist() == [1]
 
 
+def test_listing_another_folder_does_not_hide_the_lack(project, tmp_path):
+    with pytest.raises(InputError, match="lists the folder"):
+        launch(project, tmp_path, "len(glob.glob('storm?.txt'))", {"env.files": ["logs"]})
+
+
 def test_what_the_user_lacks_too_or_only_writes_is_no_fault(project, tmp_path):
     writes = (
         "os.path.isdir('logs') and open('logs/old' + '.txt', 'w').write('x') and os.path.isfile('logs/old' + '.txt')"

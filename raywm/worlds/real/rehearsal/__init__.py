@@ -66,12 +66,11 @@ def rehearse(envs: Envs, code: Code, deadline: float, for_training: bool = True)
         plays.append((stage, play))
         fruitless[kind] = fruitless[kind] + 1 if play.seen.used <= seen.used else 0
         seen |= play.seen
-    found = Findings(code)
     gathering = Gathering(code.sources, seen) if code.sources else None
     if gathering:
         _refuse_what_is_missing(gathering, any(play.finds_more for _, play in plays))
         code = replace(Code.of(gathering), left_behind=gathering.left_behind())
-        found = Findings(code, _notes_on_files(gathering))
+    found = Findings(code, _notes_on_files(gathering) if gathering else [])
     for stage, play in plays:
         notes = [*play.notes, *_cut_short(stage, play), *_compare(stage, play, code, gathering, for_training)]
         found.notes += [note for note in notes if note not in found.notes]
