@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "launch": "api",
     "resume": "api",
+    "minimize": "minimizing",
+    "open_minimum": "minimizing",
+    "Minimum": "minimizing",
     "open_run": "results",
     "Run": "results",
     "make_env": "runs.environment",
