@@ -98,6 +98,7 @@ class Part:
 
 
 CEM_RL = {"algorithm": "cem-rl", "learning_starts": 2000}
+SAC = {"algorithm": "sac", "envs": CPUS, "random_steps": RANDOM_STEPS}
 PARTS = {
     "es": Part("raywm's ES", "raywm_rate", EVEN, 0.01, {"algorithm": "es"}),
     "evotorch": Part("EvoTorch's PGPE", "evotorch_rate", EVEN, 0.01),
@@ -108,13 +109,8 @@ PARTS = {
     "cem-rl-light": Part(
         "raywm's CEM-RL with `update_every: 8`", "raywm_rate", EVEN, 0.01, CEM_RL | {"update_every": 8}, processes=10
     ),
-    "sac": Part(
-        "raywm's SAC with `envs: 16`",
-        "raywm_rate",
-        EVEN,
-        0.1,
-        {"algorithm": "sac", "envs": CPUS, "random_steps": RANDOM_STEPS},
-    ),
+    "sac": Part("raywm's SAC with `envs: 16`", "raywm_rate", EVEN, 0.1, SAC),
+    "sac-light": Part("The same with `update_every: 4`", "raywm_rate", EVEN, 0.1, SAC | {"update_every": 4}),
     "sb3": Part("Stable-Baselines3's SAC, an update a step", "sb3_rate", EVEN, 0.1, {"gradient_steps": -1}),
 }
 

@@ -191,6 +191,8 @@ class Trial:
         algorithm = self.algorithm
         if self._time.may_cut_short(self.status.seconds) and not algorithm.atomic_step and not self._is_saved:
             self.save()
+            if self._limit_reached():  # The save had to wait for a validation.
+                return None
         can_go_back = algorithm.atomic_step or self._is_saved
         try:
             with self._timed(self._time.iteration_given_up if can_go_back else math.inf):
@@ -214,7 +216,7 @@ class Trial:
 
         def show(share: float) -> None:
             waited = time.monotonic() - began
-            if waited > LONG_SECONDS:
+            if waited > LONG_SECONDS and share < 1:
                 self._publish(seconds=status.seconds + waited, iteration_progress=share)
                 self._report(replace(status, seconds=status.seconds + waited, iteration_progress=share))
 
@@ -226,7 +228,7 @@ class Trial:
 
     def _start_validation(self) -> None:
         policy = self.algorithm.policy()
-        if policy is None:
+        if policy is None or self.status.seconds >= self._time.validation_given_up:
             return
         self._validated_at = self.status.iteration
         self._validation_began = self.status.seconds
