@@ -23,7 +23,7 @@ rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - sudo -n env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 update -qq
-  - sudo -n env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq --no-install-recommends python3-venv libosmesa6 gcc libc6-dev
+  - sudo -n env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq --no-install-recommends python3-venv libosmesa6
   - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install --quiet uv==0.13.15)
   - test -x ~/raywm-env/bin/python || ~/uv/bin/uv venv --python 3.11.7 ~/raywm-env
   # Add the extras and packages that your environments need here. A node with no GPU gets torch without CUDA.

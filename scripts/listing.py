@@ -50,7 +50,7 @@ def _estimate(name: str) -> str | None:
     if settings.critic.kind != load_plan(like).first.critic.kind:
         return None  # Another critic comes with other sizes, which the measured cost says nothing about.
     (costs,) = (row for row in read("learner_speed")["table"] if row["Experiment"] == like)
-    hours = steps * costs["Default, ms"] / 3.6e6
+    hours = steps * costs["Working tree, ms"] / 3.6e6
     return f"Not run. Estimate: {hours:.0f} hours or more of one core without bf16."
 
 

@@ -1,0 +1,7 @@
+# PPO on Ant, from positions and velocities only, trained with a cheaper integrator.
+algorithm: ppo
+env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
+stop: {env_steps: 2.6e6}
+train_integrator: implicitfast
+std: 0.35
+eval: {every: 200, episodes: 8}
