@@ -2,8 +2,12 @@
 
 import math
 import numbers
+import statistics
+import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -28,11 +32,13 @@ TOLERANCE = 1e-11  # On the values and on the points of a generation, as in pycm
 ROUNDING = 1e-14  # The relative difference that may be rounding alone.
 PATIENCE = 10  # Generations in a row whose values agree, or that give no number at all.
 FAR = 1e30  # This many first steps from the start, a search has run away.
+QUICK_SECONDS = 0.2  # Calls that take less than this in all are not worth cutting into jobs.
 WARNINGS = {
     "flat": "f had the same value wherever it was tried. Start elsewhere, or raise sigma.",
     "diverged": "f went on falling far from x0, so it seems to have no minimum. Give bounds.",
 }
 ENDINGS = ("converged", *WARNINGS)
+Timed = tuple[list[float], float]  # Values, and the seconds that they took.
 
 
 class SearchStop(StopSettings):
@@ -77,33 +83,54 @@ class Minimization(Experiment):
         return Minimizer(self, host)
 
 
-@dataclass(frozen=True)
-class Calls:
-    """A job: the function's values at some points, and the seconds that they took."""
+class Function:
+    """The user's function, loaded in this process."""
 
-    function: EnvSettings
-    points: np.ndarray
-    seed: int
-    first: int  # How many calls of the run come before these.
+    def __init__(self, named: EnvSettings, seed: int) -> None:
+        self._function = partial(user_code.resolve(named.id, "f"), **user_code.as_written(named.kwargs))
+        self._generators = Generators({"f": self._function})
+        self._seed = seed
 
-    def run(self, models: object = None) -> tuple[list[float], float]:
-        function = user_code.resolve(self.function.id, "f")
-        kwargs = user_code.as_written(self.function.kwargs)
-        generators = Generators({"f": function})
+    def values(self, points: np.ndarray, calls_before: int) -> Timed:
         began = time.perf_counter()
         values = []
-        for call, point in enumerate(self.points, self.first):
+        for call, point in enumerate(points, calls_before):
             # A noisy function then draws the same numbers on any worker.
-            generators.seed(seeds.derive(self.seed, seeds.Purpose.TRAIN, call))
+            self._generators.seed(seeds.derive(self._seed, seeds.Purpose.TRAIN, call))
             try:
-                value = function(point.copy(), **kwargs)
+                value = self._function(point.copy())
             except Exception as error:
                 raise RunError(f"f raised an exception at x = {point.tolist()}:\n{guards.explain(error)}") from None
             values.append(_as_number(value, point))
         return values, time.perf_counter() - began
 
 
+@dataclass(frozen=True)
+class Calls:
+    """A job: the function's values at some points."""
+
+    function: EnvSettings
+    seed: int
+    points: np.ndarray
+    calls_before: int
+
+    def run(self, models: object) -> Timed:
+        return Function(self.function, self.seed).values(self.points, self.calls_before)
+
+
+@dataclass(frozen=True)
+class LocalJob:
+    """Work that changes the algorithm, and so is only for the pool in its own process."""
+
+    work: Callable[[], None]
+
+    def run(self, models: object) -> None:
+        self.work()
+
+
 def _as_number(value: Any, point: np.ndarray) -> float:
+    if isinstance(value, float):
+        return float(value)
     shape = tuple(getattr(value, "shape", ()))
     if hasattr(value, "item") and math.prod(shape) == 1:
         value = value.item()
@@ -127,56 +154,83 @@ class Findings:
 
 
 class Minimizer(Algorithm):
-    """The first iteration calls the function at `x0`, and each later one is a generation."""
+    """The first iteration calls the function at `x0`. Later ones hold one generation, and in time up to ten."""
 
     settings: Minimization
-    atomic_step = True
+    atomic_step = True  # A step that raises keeps its whole generations, and the next one counts their calls.
 
     def __init__(self, settings: Minimization, host: Host) -> None:
         super().__init__(settings, host)
         self.box = settings.box()
         self.search = make_search(settings.search, np.zeros(len(self.box.steps)), settings.seed)
         self.found = Findings()
-        self._cost: Cost | None = None
+        self._budget = settings.stop.env_steps or sys.maxsize
+        self._call_seconds: float | None = None
 
     def step(self) -> Iteration:
         found = self.found
         done = Iteration()
-        if found.calls == 0:
-            self._evaluate(self.box.start[None], done)
-            return done
-        if found.fun is None and self.search.generation >= PATIENCE:
-            raise RunError(f"f gave NaN or infinity at x0 and all {found.calls - 1} points around it. Start elsewhere.")
-
+        non_finite_before = found.non_finite
         self.search.clock = self.clock
-        population = self.search.ask()
-        # `members` would round a dense population to float32.
-        members = population.parameters if isinstance(population, Dense) else population.members(0, len(population))
-        offsets = members.astype(np.float64) / self.settings.search.sigma
-        points = self.box.points(offsets)
-        budget = self.settings.stop.env_steps
-        affordable = budget - found.calls if budget else None
-        found.values += self._evaluate(points[len(found.values) :][:affordable], done)
-        if len(found.values) == len(points):
-            values = np.array(found.values)
-            found.values = []
-            self.search.tell(population, -values if np.isfinite(values).any() else np.zeros(len(values)))
-            done.stage = "diverged" if np.abs(offsets).max() > FAR else self._convergence(points, values)
+        # A row for each generation would cost more than a quick function does. An iteration stays a small share of the
+        # run so far, since an interruption waits for it.
+        count = min(10, 1 + self.search.generation // 20)
+        seconds = (self._call_seconds or math.inf) * count * self.settings.search.population
+        if found.calls == 0:
+            self._note(self.box.start[None], self._call_on_pool(self.box.start[None]), done)
+        elif self.settings.workers == 0 and seconds < QUICK_SECONDS:
+            self.pool.submit(LocalJob(partial(self._advance_here, count, done))).result()
+        else:
+            self._advance(count, self._call_on_pool, done)
+
+        done.env_steps = found.calls - self.clock.env_steps
+        done.metrics["best_value"] = found.fun
+        done.metrics["non_finite_values"] = found.non_finite - non_finite_before
         if done.stage in WARNINGS:
             done.warnings.append(WARNINGS[done.stage])
-        if found.x is not None and (done.stage or found.calls == budget):
+        if found.x is not None and (done.stage or found.calls >= self._budget):
             done.notes.append(f"The least value in {found.calls:,} calls is {found.fun}, at x = {found.x}.")
         return done
 
-    def _evaluate(self, points: np.ndarray, done: Iteration) -> list[float]:
-        """Call the function, and note what it gave in the findings and in `done`."""
-        found = self.found
-        spans = even_spans(len(points), count_jobs(len(points), self.pool.workers, 1, len(points), self._cost))
-        jobs = [Calls(self.settings.env, points[span], self.settings.seed, found.calls + span.start) for span in spans]
-        results = self.pool.submit_all(jobs).result()
-        seconds = max(1e-9, sum(seconds for _, seconds in results) / len(points))
-        self._cost = Cost(seconds, seconds)
+    def _advance_here(self, count: int, done: Iteration) -> None:
+        """The pool's guards are set up once for all the generations, as they cost as much as one of them."""
+        function = Function(self.settings.env, self.settings.seed)
+        self._advance(count, lambda points: [function.values(points, self.found.calls)], done)
 
+    def _call_on_pool(self, points: np.ndarray) -> list[Timed]:
+        cost = Cost(self._call_seconds, self._call_seconds) if self._call_seconds else None
+        spans = even_spans(len(points), count_jobs(len(points), self.pool.workers, 1, len(points), cost))
+        settings = self.settings
+        jobs = [Calls(settings.env, settings.seed, points[span], self.found.calls + span.start) for span in spans]
+        return self.pool.submit_all(jobs).result()
+
+    def _advance(self, count: int, call: Callable[[np.ndarray], list[Timed]], done: Iteration) -> None:
+        """Go on for this many generations, or until the search or its budget ends."""
+        found = self.found
+        for _ in range(count):
+            if done.stage or found.calls >= self._budget:
+                return
+            if found.fun is None and self.search.generation >= PATIENCE:
+                raise RunError(f"f gave NaN or infinity at each of {found.calls} points. Start elsewhere.")
+            population = self.search.ask()
+            size = len(population)
+            # `members` would round a dense population to float32.
+            members = population.parameters if isinstance(population, Dense) else population.members(0, size)
+            offsets = members.astype(np.float64) / self.settings.search.sigma
+            points = self.box.points(offsets)
+            wanted = points[len(found.values) :][: self._budget - found.calls]
+            found.values += self._note(wanted, call(wanted), done)
+            if len(found.values) == size:
+                values = np.array(found.values)
+                found.values = []
+                self.search.tell(population, -values if np.isfinite(values).any() else np.zeros(size))
+                done.stage = "diverged" if np.abs(offsets).max() > FAR else self._convergence(points, values)
+
+    def _note(self, points: np.ndarray, results: list[Timed], done: Iteration) -> list[float]:
+        """Add the calls at these points to the findings, and give their values."""
+        found = self.found
+        found.calls += len(points)
+        self._call_seconds = sum(seconds for _, seconds in results) / len(points)
         values = [value for part, _ in results for value in part]
         for point, value in zip(points, values, strict=True):
             if not math.isfinite(value):
@@ -187,14 +241,8 @@ class Minimizer(Algorithm):
             elif found.fun is None or value < found.fun:
                 found.x = point
                 found.fun = value
-        found.calls += len(points)
-        finite = sorted(filter(math.isfinite, values))
-        done.env_steps = len(points)
-        done.metrics = {
-            "best_value": found.fun,
-            "median_value": finite[len(finite) // 2] if finite else None,
-            "non_finite_values": len(values) - len(finite),
-        }
+        finite = [value for value in values if math.isfinite(value)]
+        done.metrics["median_value"] = statistics.median(finite) if finite else None
         return values
 
     def _convergence(self, points: np.ndarray, values: np.ndarray) -> str | None:
