@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -11,6 +11,8 @@ from raywm.errors import InputError
 from raywm.settings import Settings
 
 Points = Annotated[tuple[tuple[NonNegativeInt, PositiveFloat], ...], Field(min_length=1)]
+AnyPoints = Annotated[tuple[tuple[NonNegativeInt, int | float], ...], Field(min_length=1)]
+STAIRS = 100  # A keyword takes about this many values between two points, since each builds the environment anew.
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,9 @@ class Clock:
 
     iterations: int = 0
     env_steps: int = 0
+
+
+END = Clock(2**63, 2**63)  # After every schedule's last point.
 
 
 class Schedule(Settings):
@@ -45,6 +50,30 @@ class Schedule(Settings):
     def at(self, clock: Clock) -> float:
         times, values = zip(*self.points, strict=True)
         return float(np.interp(clock.env_steps if self.env_steps else clock.iterations, times, values))
+
+
+class KeywordSchedule(Schedule):
+    """A schedule over an environment's keyword. It moves in stairs, and its values may have any sign."""
+
+    env_steps: AnyPoints | None = None
+    iterations: AnyPoints | None = None
+
+    @staticmethod
+    def is_meant(given: Any) -> bool:
+        """Whether a keyword's value is written as one: `env_steps` or `iterations` alone, with a list of lists."""
+        if not isinstance(given, dict) or list(given) not in (["env_steps"], ["iterations"]):
+            return False
+        (points,) = given.values()
+        return isinstance(points, list | tuple) and any(isinstance(point, list | tuple) for point in points)
+
+    def at(self, clock: Clock) -> float:
+        """Where the schedule is level, this is the value as it was written, so a whole number stays one."""
+        now = clock.env_steps if self.env_steps else clock.iterations
+        for (start, first), (end, last) in pairwise(self.points):
+            if now < end:
+                passed = now - start - (now - start) % max(1, (end - start) // STAIRS)
+                return first if passed <= 0 or first == last else first + (last - first) * passed / (end - start)
+        return self.points[-1][1]
 
 
 Rate = PositiveFloat | Schedule

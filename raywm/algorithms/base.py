@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from raywm import seeds
+from raywm.algorithms.curriculum import stage_metrics
 from raywm.data.store import Store
 from raywm.errors import TimeUp
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future, Pool
-from raywm.rollouts.scoring import Arena, Scores, score, start_scoring
+from raywm.rollouts.scoring import Arena, Scores, start_scoring
 from raywm.schedules import Clock
 from raywm.search.population import Dense
 from raywm.stored import Tree
@@ -74,13 +75,17 @@ class Algorithm(ABC):
         """One iteration. A dict of numbers is short for an `Iteration` with those counts and metrics."""
 
     def iterate(self, clock: Clock) -> Iteration:
-        """Take a step, at this point of the trial's schedules."""
+        """Take a step, at this point of the trial's schedules. `described.world` follows any curriculum."""
         self.clock = clock
+        stage = stage_metrics(self.settings.env, clock)
+        if stage:
+            self.described = self.described.in_stage(self.settings.env.at(clock))
         done = self.step()
-        if isinstance(done, Iteration):
-            return done
-        named = {each.name: done.pop(each.name) for each in fields(Iteration) if each.name in done}
-        return Iteration(**{"metrics": done} | named)
+        if not isinstance(done, Iteration):
+            named = {each.name: done.pop(each.name) for each in fields(Iteration) if each.name in done}
+            done = Iteration(**{"metrics": done} | named)
+        done.metrics = stage | done.metrics
+        return done
 
     def finish(self) -> int:
         """Called before the last save. Gives the real steps that were played ahead, and that a resume plays again."""
@@ -107,7 +112,7 @@ class Algorithm(ABC):
         policy = self.policy()
         if policy is None:
             return None
-        arena = Arena(self.described.world.plain(), policy.network, policy.normaliser)
+        arena = Arena(self.described.validation_world, policy.network, policy.normaliser)
         return self.start_validating(arena, policy.parameters)
 
     def start_validating(
@@ -117,11 +122,14 @@ class Algorithm(ABC):
         block: int | None = None,
         measure: Callable[[Scores], Tree] = lambda played: {},
     ) -> Future[Evaluation]:
-        """Play the validation episodes on workers that training leaves idle. `measure` gives further metrics."""
-        episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)
-        member = Dense(parameters[None].copy())
-        scoring = start_scoring(self.pool, arena, member, episodes[None], block, background=True)
+        """The arena's world is built on `described.validation_world`. `measure` gives further metrics."""
+        scoring = self.play_validation(arena, parameters, block)
         return scoring.then(lambda played: Evaluation(played.returns[0], played.steps, measure(played), played.infos))
+
+    def play_validation(self, arena: Arena, parameters: np.ndarray, block: int | None = None) -> Future[Scores]:
+        """Play the validation episodes on workers that training leaves idle."""
+        episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)
+        return start_scoring(self.pool, arena, Dense(parameters[None].copy()), episodes[None], block, background=True)
 
     # The trial may be on another node than the algorithm, so the validation that is playing stays here.
 
@@ -147,9 +155,8 @@ class Algorithm(ABC):
 
         self.pool.on_wait = on_wait
 
-    def validate(self, arena: Arena, parameters: np.ndarray, block: int | None = None) -> Scores:
-        episodes = seeds.episodes(self.settings.seed, seeds.Purpose.VALIDATION, self.settings.eval.episodes)
-        return score(self.pool, arena, Dense(parameters[None]), episodes[None], block)
+    def validate(self, arena: Arena, parameters: np.ndarray) -> Scores:
+        return self.play_validation(arena, parameters).result()
 
     def make_policy(
         self, network: Network, parameters: np.ndarray, normaliser: Normaliser | None = None, **more: Any

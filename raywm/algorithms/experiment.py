@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, Self
 
@@ -226,7 +226,15 @@ class Experiment(Settings):
     @cached_property
     def described(self) -> EnvDescription:
         """What the check found. It travels with the settings, so that nothing below them has to look again."""
-        return self.describe()
+        described = self.describe()
+        if self.eval.env:
+            return replace(described, held_out=described.variant(self.validation_env, "eval.env"))
+        return replace(described, held_out=described.world) if self.env.curriculum() else described
+
+    @property
+    def starts_from_policy(self) -> bool:
+        """Whether there is a policy worth validating before the first iteration."""
+        return False
 
     def completed(self, threads: int) -> Self:
         """With what this machine decides and a result depends on, so that a resume elsewhere keeps it."""
@@ -263,6 +271,13 @@ class Experiment(Settings):
 
     def check_inputs(self, described: EnvDescription) -> None:
         """Check the files that the settings name. Not called on resume, when a run has its own copies."""
+        if self.test.env:
+            described.variant(self.test_env, "test.env")
+        for key, schedule in self.env.curriculum().items():
+            times = [time for time, _ in schedule.points]
+            # Between two points there are fractions, which the environment may refuse.
+            for time in (*times[:-1], times[0] + (times[-1] - times[0]) * 37 // 100):
+                described.variant(self.env.at(Clock(time, time)), f"env.{key}")
 
     def take_inputs(self, store: Store) -> None:
         """Copy files that the settings name into the trial's store, so that the run stands alone."""

@@ -1,10 +1,12 @@
 """Settings that describe an environment and its family of tasks."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
 from raywm.errors import InputError
+from raywm.schedules import END, Clock, KeywordSchedule
 from raywm.settings import Settings
 
 # Kwargs may be infinite, and must still be so when a run's record is read.
@@ -35,7 +37,7 @@ class EnvSettings(Settings):
     id: str = Field(min_length=1)
     """A Gymnasium id, `package.module:Id-v0`, a class or factory as `my_env.py:MyEnv`, or a robot's MJCF file."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Arguments for the environment."""
+    """Arguments for the environment. For a curriculum, one may be a schedule: `{env_steps: [[0, 2], [1e5, 10]]}`."""
     wrappers: tuple[Annotated[WrapperSettings, BeforeValidator(named)], ...] = ()
     """Wrappers, innermost first: each a name, or `{id, kwargs}`."""
     max_steps: PositiveInt | None = None
@@ -49,12 +51,51 @@ class EnvSettings(Settings):
     simulator: Annotated[str, AfterValidator(_tidy_name)] = "auto"
     """`auto` (the fastest), `gymnasium`, `mujoco.batch`, `vector`, `envpool`, `doom`, `numpy`, `file.py:Name`."""
 
+    @model_validator(mode="after")
+    def _schedules_are_whole(self) -> Self:
+        self.curriculum()
+        return self
+
+    def curriculum(self) -> dict[str, KeywordSchedule]:
+        """The keywords that follow a schedule, by their dotted keys below `env`."""
+        found: dict[str, KeywordSchedule] = {}
+        self._with_schedules_as(found.setdefault)
+        return found
+
+    def at(self, clock: Clock = END) -> Self:
+        """With each schedule's value at this point of a trial, and by default with its last."""
+        return self._with_schedules_as(lambda _, schedule: schedule.at(clock))
+
+    def _with_schedules_as(self, value_of: Callable[[str, KeywordSchedule], Any]) -> Self:
+        def visit(given: Any, key: str) -> Any:
+            if KeywordSchedule.is_meant(given):
+                return value_of(key, _parse_schedule(given, key))
+            if type(given) is dict:
+                return {name: visit(value, f"{key}.{name}") for name, value in given.items()}
+            return given
+
+        wrappers = tuple(
+            wrapper.model_copy(update={"kwargs": visit(wrapper.kwargs, f"wrappers.{index}.kwargs")})
+            for index, wrapper in enumerate(self.wrappers)
+        )
+        return self.model_copy(update={"kwargs": visit(self.kwargs, "kwargs"), "wrappers": wrappers})
+
     def merged(self, changes: dict[str, Any]) -> "EnvSettings":
-        """With `changes` laid over these settings. Groups are merged at any depth, and `files` are added."""
-        merged = _laid_over(self.dump(), changes)
+        """The end of any curriculum, with `changes` laid over it. Groups merge at any depth, and `files` are added."""
+        final = self.at(END)
+        if not changes:
+            return final
+        merged = _laid_over(final.dump(), changes)
         if isinstance(changes.get("files"), list):
             merged["files"] = [*self.files, *changes["files"]]
-        return EnvSettings.parse(merged) if changes else self
+        return EnvSettings.parse(merged).at(END)
+
+
+def _parse_schedule(given: dict[str, Any], key: str) -> KeywordSchedule:
+    try:
+        return KeywordSchedule.parse(given)
+    except InputError as error:
+        raise InputError(error.message, key) from None
 
 
 def _laid_over(base: Any, changes: Any) -> Any:

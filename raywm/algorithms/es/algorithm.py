@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
+from raywm.algorithms.curriculum import stage_metrics
 from raywm.algorithms.es.evolution import Evolution, Playing, member_fitness
 from raywm.algorithms.es.settings import ESExperiment
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future
 from raywm.rollouts.scoring import Arena, Scores, start_scoring
-from raywm.schedules import Clock
+from raywm.schedules import END, Clock
 from raywm.search.population import Dense
 from raywm.search.shaping import lower_tail
 from raywm.stored import Tree
@@ -44,9 +45,12 @@ class ES(Algorithm):
     def _tail(self) -> float:
         return self.settings.tail if self.settings.objective == "cvar" else 1.0
 
-    def _training_arena(self, clock: Clock) -> Arena:
-        world = self.settings.training_world(self.described, clock)
-        return replace(self.arena, world=world, fitness=self.settings.training_fitness(self.described))
+    def _training_arena(self, clock: Clock, stage: Clock | None = None) -> Arena:
+        """`stage` is the point of a curriculum, if that is not the clock's."""
+        settings = self.settings
+        described = self.described.in_stage(settings.env.at(stage or clock))
+        world = settings.training_world(described, clock)
+        return replace(self.arena, world=world, fitness=settings.training_fitness(described))
 
     def play_ahead(self) -> None:
         """Give the workers the next generation, and those that may overlap with it."""
@@ -80,6 +84,7 @@ class ES(Algorithm):
         playing = self._play(generation)
         generation.playing = None  # If it fails, the next step plays it anew.
         done = self.evolution.tell(playing, self.clock, self._tail)
+        done.metrics |= stage_metrics(self.settings.env, generation.clock)
         del self._ahead[0]
         return done
 
@@ -96,8 +101,8 @@ class ES(Algorithm):
         return steps
 
     def score_mean(self, starts: np.ndarray) -> Future[Scores]:
-        """Play the search's mean as a member, on these training episodes."""
-        arena = self.evolution.with_learned(self._training_arena(self.clock))
+        """Play the search's mean as a member, on these training episodes. A curriculum's end keeps scores alike."""
+        arena = self.evolution.with_learned(self._training_arena(self.clock, stage=END))
         mean = Dense(self.evolution.search.mean[None])
         return start_scoring(self.pool, arena, mean, starts[None], self.settings.block, background=self._lag > 0)
 
@@ -122,7 +127,8 @@ class ES(Algorithm):
         def measure(played: Scores) -> Tree:
             return {"eval_worst_tenth": float(lower_tail(played.returns[0], 0.1))} if self.settings.tasks else {}
 
-        return self.start_validating(self.evolution.with_learned(arena), self.evolution.search.mean, measure=measure)
+        arena = replace(self.evolution.with_learned(arena), world=self.described.validation_world)
+        return self.start_validating(arena, self.evolution.search.mean, measure=measure)
 
     def state(self) -> Tree:
         ahead = [{"evolution": each.evolution.state(), "clock": asdict(each.clock)} for each in self._ahead]

@@ -1,5 +1,6 @@
 """Settings of `algorithm: es`, and the part of them that other evolving algorithms share."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +16,7 @@ from raywm.algorithms.es.notes import network_notes
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
+from raywm.algorithms.training_world import WithIntegrator, WithTasks
 from raywm.data.store import Store, find_files
 from raywm.errors import InputError
 from raywm.policies.choice import Chooser
@@ -28,9 +30,9 @@ from raywm.settings import Decay
 from raywm.stored import Tree
 from raywm.worlds.base import WorldSpec
 from raywm.worlds.clipped import Clipped
-from raywm.worlds.real.description import EnvDescription, describe
+from raywm.worlds.real.description import EnvDescription
 from raywm.worlds.real.mujoco.entry import with_suggested_search
-from raywm.worlds.settings import TaskSettings, named
+from raywm.worlds.settings import EnvSettings, named
 from raywm.worlds.shortened import Shortened
 
 MAX_PARAMETERS = 50_000_000
@@ -198,9 +200,7 @@ class Evolving(RegisteredExperiment):
             store.put(INIT, _saved_policy(self.policy.init).to_bytes())
 
 
-class ESExperiment(Evolving):
-    tasks: TaskSettings | None = None
-    """Train over a family of tasks: ranges for MuJoCo, or `{}` for the environment's own `sample_task`."""
+class ESExperiment(WithIntegrator, WithTasks, Evolving):
     objective: Literal["mean", "cvar"] = "mean"
     """What a member's episodes come to: their mean, or the mean of their worst `tail`."""
     tail: Decay = 0.25
@@ -211,8 +211,6 @@ class ESExperiment(Evolving):
     """What an episode is worth in training, as `file.py:name` or `{id, kwargs}`. Default: its return."""
     train_steps: Length | None = None
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
-    train_integrator: Literal["euler", "implicitfast"] | None = None
-    """MuJoCo's integrator in training, at a quarter of RK4's cost. Validation keeps the model's own."""
     lag: Annotated[int, Field(ge=0, le=8)] | Literal["auto"] = "auto"
     """Generations that start before the present one has ended. `auto` is 3 under `search.costly`, and else 0."""
 
@@ -258,9 +256,6 @@ class ESExperiment(Evolving):
         given = with_suggested_search(super().with_defaults_from_inputs(given))
         return _with_open_choices(given) if cls.has_auto() else given
 
-    def describe(self) -> EnvDescription:
-        return describe(self.env, self.tasks)
-
     def arena(self, described: EnvDescription) -> Arena:
         space = described.observation_space
         network = Network(self.policy, spaces.flat_size(space), described.actions.squashed, space)
@@ -269,14 +264,7 @@ class ESExperiment(Evolving):
         return Arena(described.world, network, survival_bonus=bonus, chooser=chooser)
 
     def training_world(self, described: EnvDescription, clock: Clock) -> WorldSpec:
-        world = described.world
-        if self.train_integrator:
-            if world.simulator_name != "mujoco.batch":
-                raise InputError(
-                    f"needs the tuned path for MuJoCo, and this run has the {described.note}. Remove it.",
-                    "train_integrator",
-                )
-            world = world.with_integrator(self.train_integrator)
+        world = self.integrated_world(described)
         training = Clipped(world, self.reward_bounds()) if self.reward_clip else world
         return Shortened(training, length_at(self.train_steps, clock)) if self.train_steps else training
 
@@ -328,6 +316,7 @@ class ESExperiment(Evolving):
             )
 
     def check_inputs(self, described: EnvDescription) -> None:
+        super().check_inputs(described)
         self.check_init(self.arena(described).network)
 
     def build(self, host: Host) -> Algorithm:
@@ -346,6 +335,9 @@ def _keys_against_auto(given: Tree) -> list[str]:
         keys.append("policy.init")
     if given.get("tasks") is not None:
         keys.append("tasks")
+    with contextlib.suppress(InputError):  # Parsing the whole experiment reports it.
+        if EnvSettings.parse(named(given.get("env"))).curriculum():
+            keys.append("a curriculum")
     return keys
 
 

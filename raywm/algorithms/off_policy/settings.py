@@ -12,8 +12,8 @@ from pydantic import Field, PositiveInt, field_validator
 from raywm import seeds, spaces
 from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
+from raywm.algorithms.training_world import WithTasks
 from raywm.data.windows import Windows
 from raywm.errors import InputError, nearest
 from raywm.models.layout import count_parameters
@@ -23,8 +23,7 @@ from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.rollouts.streams import count_blocks, natural_envs
 from raywm.schedules import Clock, Length, Rate, rate_at
 from raywm.settings import Decay, Fraction, Settings, Widths
-from raywm.worlds.real.description import EnvDescription, describe
-from raywm.worlds.settings import TaskSettings
+from raywm.worlds.real.description import EnvDescription
 
 if TYPE_CHECKING:
     from raywm.algorithms.off_policy.critics import CriticFactory
@@ -72,13 +71,11 @@ class CriticSettings(Settings):
         return kind
 
 
-class OffPolicyExperiment(RegisteredExperiment):
+class OffPolicyExperiment(WithTasks):
     policy: ActorSettings = ActorSettings()
     """The actor."""
     critic: CriticSettings = CriticSettings()
     """The critic."""
-    tasks: TaskSettings | None = None
-    """Train over a family of tasks: ranges for MuJoCo, or `{}` for the environment's own `sample_task`."""
     gamma: Fraction = 0.99
     """The discount."""
     tau: Decay = 0.005
@@ -95,9 +92,6 @@ class OffPolicyExperiment(RegisteredExperiment):
     """The critic's learning rate."""
 
     learns_with_torch: ClassVar[bool] = True
-
-    def describe(self) -> EnvDescription:
-        return describe(self.env, self.tasks)
 
     @abstractmethod
     def episodes_in_turn(self) -> float | None:
@@ -123,21 +117,23 @@ class OffPolicyExperiment(RegisteredExperiment):
     def check_spaces(self, described: EnvDescription) -> None:
         if not described.actions.bounded_box:
             boxed = isinstance(described.action_space, gym.spaces.Box) and not described.actions.squashed.all()
-            advice = "Give the space finite bounds" if boxed else "Wrap the environment"
+            advice = "give the space finite bounds" if boxed else "wrap the environment"
             raise InputError(
                 f"{self.algorithm} needs continuous actions in a bounded Box, not {described.action_space}. "
-                f"{advice}, or use algorithm: es.",
+                f"Use algorithm: ppo, or {advice}.",
                 "env.id",
             )
         for part in _leaves(described.observation_space):
             if _looks_like_pixels(part):
                 raise InputError(
                     f"{self.algorithm} learns from vectors, and the observation holds pixels of shape {part.shape}. "
-                    "Use algorithm: world-models. If they are not pixels, add env.wrappers: [FlattenObservation].",
+                    "Use algorithm: ppo with policy.kind: cnn, or algorithm: world-models. "
+                    "If they are not pixels, add env.wrappers: [FlattenObservation].",
                     "env.id",
                 )
 
     def check_inputs(self, described: EnvDescription) -> None:
+        super().check_inputs(described)
         # The trial loads torch, which a built-in critic with its defaults is not worth.
         if self.critic.kind not in CRITICS or self.critic.kwargs:
             from raywm.algorithms.off_policy.critics import try_out

@@ -12,6 +12,7 @@ from torch import Tensor, stack
 
 from raywm import seeds
 from raywm.algorithms.base import Host, Iteration, TimeUp
+from raywm.algorithms.curriculum import StagedStreams
 from raywm.algorithms.off_policy.algorithm import Metrics, OffPolicy, require_finite
 from raywm.algorithms.off_policy.collector import Collector
 from raywm.algorithms.off_policy.critics import show_rewards
@@ -23,7 +24,7 @@ from raywm.errors import RunError
 from raywm.infos import mean_info
 from raywm.models.critic import Critic
 from raywm.models.torch_state import seeded, threads
-from raywm.rollouts.streams import Finished, RandomActor, Segment, Streams
+from raywm.rollouts.streams import Finished, RandomActor, Segment
 from raywm.schedules import Clock, length_at
 from raywm.stored import Tree
 
@@ -69,8 +70,9 @@ class Stepwise(OffPolicy):
         self.pacing = settings.pacing(self.described)
         self.learner = self.make_learner()
         self.real = self.make_collector()
-        world = self.described.world
-        self.streams = Streams(world, self.pacing.envs, settings.seed, self.pool, settings.resources.deadline)
+        self.streams = StagedStreams(
+            settings.env, self.described.world, self.pacing.envs, settings.seed, self.pool, settings.resources.deadline
+        )
         self._learned_steps = 0  # The real steps whose updates have been made.
         self._unshown_rewards: list[np.ndarray] = []  # Of ended episodes that the critic has yet to see.
         # An iteration that the time limit cut short goes on after a resume: the segments it has had, and its clock.
@@ -97,6 +99,9 @@ class Stepwise(OffPolicy):
         done = Iteration(warnings=list(self.warnings))
         segments_done, self.clock = self._unfinished or (0, self.clock)
         self._unfinished = None
+        if not segments_done:
+            self.streams.follow(self.clock)
+        done.metrics |= self.streams.metrics()
         warming_up = real.steps < self.settings.random_steps
         if warming_up:
             self.warm_up(done, segments_done)

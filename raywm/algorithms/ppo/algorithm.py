@@ -8,6 +8,7 @@ import numpy as np
 
 from raywm import seeds
 from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
+from raywm.algorithms.curriculum import StagedStreams
 from raywm.algorithms.ppo.actor import Explorer, Sight
 from raywm.algorithms.ppo.learner import PPOLearner
 from raywm.algorithms.ppo.settings import PPOExperiment
@@ -19,7 +20,7 @@ from raywm.policies.normaliser import Normaliser
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future
 from raywm.rollouts.scoring import Arena
-from raywm.rollouts.streams import PendingSegment, Segment, Streams
+from raywm.rollouts.streams import PendingSegment, Segment
 from raywm.schedules import length_at
 from raywm.stored import Tree
 
@@ -35,8 +36,9 @@ class PPO(Algorithm):
         empty = self._whole_network.for_images(Normaliser.empty(self.described.inputs))
         self._sight = Sight(empty if settings.policy.normalise else None, settings.actor_columns())
         self._masked = False  # Whether a segment has had a mask.
-        self._streams = Streams(
-            settings.training_world(),
+        self._streams = StagedStreams(
+            settings.env,
+            settings.integrated_world(self.described),
             settings.envs,
             settings.seed,
             self.pool,
@@ -46,23 +48,25 @@ class PPO(Algorithm):
         )
         # Under a lag, the next segment's actor is fixed an iteration ahead, and plays while the learner works.
         self._next_actor: Explorer | None = None
+        self._step_limit: int | None = None
         self._playing: PendingSegment | None = None
 
     def step(self) -> Iteration:
-        actor = self._next_actor or self._explorer()
+        actor = self._next_actor or self._plan_segment()
         began = time.perf_counter()
         segment = (self._playing or self._play(actor)).result()
         waited = time.perf_counter() - began
         self._playing = None
         self._take_in(segment)
+        metrics = self._streams.metrics()
         if self.settings.lag:
-            self._next_actor = self._explorer()
+            self._next_actor = self._plan_segment()
             self._playing = self._play(self._next_actor)
 
         began = time.perf_counter()
         rng = seeds.rng(self.settings.seed, seeds.Purpose.BATCH, self.clock.iterations)
         with threads(self.settings.resources.threads or 1):
-            metrics: Tree = self.learner.learn(segment, actor, self.clock, rng)
+            metrics |= self.learner.learn(segment, actor, self.clock, rng)
         if not all(map(math.isfinite, metrics.values())):
             raise RunError("PPO's loss is not finite. Lower the learning rates, or rescale the observations.")
         metrics |= {"seconds_rollouts": waited, "seconds_learning": time.perf_counter() - began}
@@ -79,9 +83,15 @@ class PPO(Algorithm):
         log_std = learner.log_std.detach().cpu().numpy().copy()
         return Explorer(learner.network, learner.actor.numpy(), log_std, self._sight, self._chooser)
 
-    def _play(self, actor: Explorer) -> PendingSegment:
+    def _plan_segment(self) -> Explorer:
+        """Settle all that the next segment takes from the clock, so that a resume plays the same one."""
+        self._streams.follow(self.clock)
         cut = self.settings.train_steps
-        return self._streams.advance(actor, self.settings.segment_steps, cut and length_at(cut, self.clock))
+        self._step_limit = length_at(cut, self.clock) if cut else None
+        return self._explorer()
+
+    def _play(self, actor: Explorer) -> PendingSegment:
+        return self._streams.advance(actor, self.settings.segment_steps, self._step_limit)
 
     def _take_in(self, segment: Segment) -> None:
         self._masked |= segment.allowed is not None
@@ -104,7 +114,7 @@ class PPO(Algorithm):
         return replace(policy, observation_space=network.observation_space)
 
     def start_evaluation(self) -> Future[Evaluation]:
-        arena = Arena(self.described.world.plain(), self.learner.network, self._sight, chooser=self._chooser)  # type: ignore[arg-type]
+        arena = Arena(self.described.validation_world, self.learner.network, self._sight, chooser=self._chooser)  # type: ignore[arg-type]
         return self.start_validating(arena, self.learner.actor.numpy())
 
     def state(self) -> Tree:
@@ -114,6 +124,7 @@ class PPO(Algorithm):
             "normaliser": self._sight.normaliser and self._sight.normaliser.arrays(),
             "masked": self._masked,
             "streams": self._streams.state(),
+            "step_limit": self._step_limit,
             "next_actor": ahead and {"parameters": ahead.parameters, "log_std": ahead.log_std},
         }
 
@@ -122,5 +133,6 @@ class PPO(Algorithm):
         self._sight = replace(self._sight, normaliser=state["normaliser"] and Normaliser(**state["normaliser"]))
         self._masked = state["masked"]
         self._streams.load(state["streams"])
+        self._step_limit = state["step_limit"]
         self._next_actor = state["next_actor"] and replace(self._explorer(), **state["next_actor"])
         self._playing = None

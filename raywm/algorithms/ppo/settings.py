@@ -10,17 +10,16 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from raywm import spaces
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
+from raywm.algorithms.training_world import WithIntegrator, WithTasks
 from raywm.errors import InputError, nearest
 from raywm.policies.choice import Chooser
 from raywm.policies.inputs import leaves
 from raywm.policies.network import Network, NetworkSettings
 from raywm.schedules import Length, Rate
 from raywm.settings import Fraction, Settings, Widths
-from raywm.worlds.real.description import EnvDescription, RealWorld, describe
+from raywm.worlds.real.description import EnvDescription
 from raywm.worlds.real.simulators import allows_several_worlds
-from raywm.worlds.settings import TaskSettings
 
 COSTLY_STEP = 0.002  # Seconds. Few simulators are near it, so a busy machine does not change the choice.
 PRIVILEGED = "privileged"
@@ -52,13 +51,11 @@ class PPOCriticSettings(Settings):
     """Keys of a Dict observation that only the critic sees. `auto` is one named `privileged`, if there is one."""
 
 
-class PPOExperiment(RegisteredExperiment):
+class PPOExperiment(WithIntegrator, WithTasks):
     policy: PPOPolicySettings = PPOPolicySettings()
     """The actor."""
     critic: PPOCriticSettings = PPOCriticSettings()
     """The critic."""
-    tasks: TaskSettings | None = None
-    """Train over a family of tasks: ranges for MuJoCo, or `{}` for the environment's own `sample_task`."""
     envs: Size = 64
     """Live episodes. Default: 64, or 16 where a step is costly or each needs a process of its own."""
     segment_steps: Size = 64
@@ -91,15 +88,10 @@ class PPOExperiment(RegisteredExperiment):
     """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
     train_steps: Length | None = None
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
-    train_integrator: Literal["euler", "implicitfast"] | None = None
-    """MuJoCo's integrator in training, at a quarter of RK4's cost. Validation keeps the model's own."""
 
     learns_with_torch: ClassVar[bool] = True
     eval_every: ClassVar[int] = 25
     structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "tasks", "envs", "block", "lag")
-
-    def describe(self) -> EnvDescription:
-        return describe(self.env, self.tasks)
 
     def fitted_to(self, step_seconds: float | None) -> Self:
         """Cheap steps are spent freely, in wide batches. Costly ones are spread over workers, and learned from more."""
@@ -116,17 +108,6 @@ class PPOExperiment(RegisteredExperiment):
         envs = self.envs if "envs" in self.model_fields_set else chosen["envs"]
         chosen["segment_steps"] = max(16, steps // envs)
         return self.model_copy(update={key: chosen[key] for key in chosen.keys() - self.model_fields_set})
-
-    def training_world(self) -> RealWorld:
-        world = self.described.world
-        if not self.train_integrator:
-            return world
-        if world.simulator_name != "mujoco.batch":
-            raise InputError(
-                f"needs the tuned path for MuJoCo, and this run has the {self.described.note}. Remove it.",
-                "train_integrator",
-            )
-        return world.with_integrator(self.train_integrator)
 
     def privileged_keys(self) -> tuple[str, ...]:
         space = self.described.observation_space
@@ -169,7 +150,7 @@ class PPOExperiment(RegisteredExperiment):
         return Chooser.find(described.observation_space, described.action_space, self.policy.sample, self.policy.mask)
 
     def size(self, described: EnvDescription) -> Sizing:
-        self.training_world()
+        self.integrated_world(described)
         chooser = self.chooser()
         if chooser and chooser.rule.observation_mask in self.privileged_keys():
             raise InputError("holds the action mask, which the policy needs in order to act.", "critic.privileged")

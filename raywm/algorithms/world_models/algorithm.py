@@ -72,6 +72,7 @@ class WorldModels(Algorithm):
         """Made once for each frozen model, so that its weights are sent to the workers once."""
         if self._arenas is None:
             self._arenas = Arenas(self.settings, self.described, self.pool, self.frozen, self.model.precision)
+        self._arenas.described = self.described  # It follows a curriculum.
         return self._arenas
 
     def start(self) -> None:

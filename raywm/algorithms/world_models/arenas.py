@@ -58,7 +58,7 @@ class Arenas:
     def validation(self, normaliser: Normaliser | None) -> Arena:
         """The plain environment seen in fp32, as the exported policy sees it."""
         exact = replace(self._perception, model=replace(self._perception.model, precision="fp32"))
-        return Arena(Perceived(self.described.world.plain(), exact), self._network, normaliser)
+        return Arena(Perceived(self.described.validation_world, exact), self._network, normaliser)
 
     def dream(self, clock: Clock) -> Dream:
         assert self.frozen and self.frozen.starts is not None

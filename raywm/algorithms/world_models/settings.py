@@ -337,6 +337,7 @@ class WorldModelsExperiment(Evolving):
         )
 
     def check_inputs(self, described: EnvDescription) -> None:
+        super().check_inputs(described)
         self.check_init(self.network(described))
         reuse.check(self, described)
 

@@ -1,11 +1,13 @@
 """A real environment: what it is like, and which simulator runs it."""
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import gymnasium as gym
 
 from raywm import spaces
+from raywm.errors import InputError
 from raywm.models.inference import Models
 from raywm.policies.frames import FrameSettings
 from raywm.worlds.base import World
@@ -56,6 +58,36 @@ class EnvDescription:
     action_space: gym.Space
     survival_bonus: float
     note: str  # which path is used, and why not a faster one
+    held_out: RealWorld | None = None  # For validation, where that differs from training.
+
+    @property
+    def validation_world(self) -> RealWorld:
+        return replace(self.held_out or self.world, frames=self.world.frames).plain()
+
+    def in_stage(self, env: EnvSettings) -> Self:
+        """With the keywords of one stage of a curriculum."""
+        return replace(self, world=replace(self.world, env=env))
+
+    def variant(self, env: EnvSettings, key: str) -> RealWorld:
+        """Another environment for the same policy, with the same tasks and frames. Its faults are blamed on `key`."""
+        world = self.world
+        try:
+            built = instances(env, world.tasks, world.renders).take(1)[0]
+            request = EnvRequest(env, world.tasks, world.frames, time_limit(built) or env.max_steps)
+            if env.simulator == world.simulator_name and copy.copy(world.simulator).obstacle(request):
+                request = replace(request, env=env.model_copy(update={"simulator": "auto"}))
+            choice = choose_simulator(request)
+        except InputError as error:
+            raise InputError(str(error), key) from None
+        for name in ("observation_space", "action_space"):
+            needed, found = getattr(self, name), getattr(built, name)
+            if differing := spaces.difference(needed, found):
+                raise InputError(
+                    f"changes the {differing} of the {name.replace('_', ' ')}, from {needed} to {found}. "
+                    "One policy plays both, so their spaces must be the same.",
+                    key,
+                )
+        return RealWorld(env, world.tasks, world.frames, request.max_steps, choice.name, choice.simulator)
 
     @property
     def inputs(self) -> int:
@@ -69,6 +101,8 @@ class EnvDescription:
 def describe(
     env: EnvSettings, tasks: TaskSettings | None = None, frames: FrameSettings | None = None
 ) -> EnvDescription:
+    """A curriculum is described as it ends."""
+    env = env.at()
     built = instances(env, tasks, bool(frames and frames.source == "render")).take(1)[0]
     for space in (built.observation_space, built.action_space):
         spaces.to_tree(space)  # refuses those with no fixed size
