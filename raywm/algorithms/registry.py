@@ -15,19 +15,14 @@ class Registration(NamedTuple):
     algorithm: str | None = None  # A user's own Experiment has none, since its `build` names the class.
     rllib: str | None = None  # The AlgorithmConfig through which it trains under Ray.
     reads_rule: bool = False  # Whether `env.terminated` ends its imagined episodes.
-    warm_start: tuple[str, ...] = ()  # The keys that start a new run from an old one.
+    warm_start: tuple[str, ...] = ("policy.init",)  # The keys that start a new run from an old one.
 
 
 ALGORITHMS = {
-    "es": Registration(
-        "raywm.algorithms.es.settings:ESExperiment",
-        "raywm.algorithms.es.algorithm:ES",
-        warm_start=("policy.init",),
-    ),
+    "es": Registration("raywm.algorithms.es.settings:ESExperiment", "raywm.algorithms.es.algorithm:ES"),
     "es-maml": Registration(
         "raywm.algorithms.es_maml.settings:ESMAMLExperiment",
         "raywm.algorithms.es_maml.algorithm:ESMAML",
-        warm_start=("policy.init",),
     ),
     "world-models": Registration(
         "raywm.algorithms.world_models.settings:WorldModelsExperiment",
@@ -66,7 +61,7 @@ class RegisteredExperiment(Experiment):
 
 
 def registration(name: str) -> Registration:
-    return ALGORITHMS.get(name) or Registration(name)
+    return ALGORITHMS.get(name) or Registration(name, warm_start=())
 
 
 def ignores_rule(settings: Experiment) -> bool:

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raywm.algorithms.off_policy.actor import Actor
 from raywm.algorithms.off_policy.critics import CriticFactory, restore
+from raywm.algorithms.off_policy.settings import ActorSettings
 from raywm.algorithms.td3.losses import actor_loss
 from raywm.algorithms.td3.settings import DRAWN
 from raywm.models.critic import Critic
 from raywm.models.graphs import Graphs
 from raywm.models.inference import Models, Shared
-from raywm.models.layout import Activation
-from raywm.models.mlp import MLP
 from raywm.models.optimiser import adam, minimise
 from raywm.models.precision import usable_precision
 from raywm.models.torch_state import keep_freed_memory, seeded
@@ -26,7 +26,7 @@ class ActorPhase:
     """What the actor phases of a generation have in common."""
 
     widths: tuple[int, ...]
-    activation: Activation
+    policy: ActorSettings
     critic: CriticFactory  # It also gives the device and the precision.
     observations: np.ndarray  # [N, O]: all those in the replay.
     updates: int
@@ -36,17 +36,17 @@ class ActorPhase:
     def train(self, members: np.ndarray, critics: Sequence[Critic], seeds: Sequence[int]) -> Tensor:
         """Steps on −Q with a fresh Adam, for one member [D] or a stack [P, D], each with its own critic and seed."""
         device = self.critic.spec.device
-        actors = MLP(self.widths, members, self.activation, device, self.critic.spec.precision)
+        actors = Actor(self.policy, self.widths, self.widths[-1], members, device, self.critic.spec.precision)
         optimiser = adam(actors.parameters, lr=self.lr)
 
         def loss(critic: Critic, observations: Tensor, actions: Tensor) -> Tensor:
             return actor_loss(critic.value(observations, actions, True))
 
         def update_one(observations: Tensor) -> None:
-            minimise(optimiser, loss(critics[0], observations[0], actors(observations[0]).tanh()))
+            minimise(optimiser, loss(critics[0], observations[0], actors.outputs(observations[0]).tanh()))
 
         def update_stack(observations: Tensor) -> None:
-            each = zip(critics, observations, actors(observations).tanh(), strict=True)
+            each = zip(critics, observations, actors.outputs(observations).tanh(), strict=True)
             minimise(optimiser, torch.stack([loss(*arguments) for arguments in each]).sum())
 
         update = update_one if members.ndim == 1 else update_stack

@@ -25,7 +25,6 @@ from raywm.models.torch_state import seeded, threads
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.pool import Future
 from raywm.rollouts.scoring import Arena, Scores, start_scoring
-from raywm.schedules import rate_at
 from raywm.search.cem import CEM
 from raywm.search.population import Dense
 from raywm.stored import Tree
@@ -49,7 +48,7 @@ class CEMRL(OffPolicy):
         self.trained: np.ndarray | None = None  # With a lag, the members that trained while it played.
 
     def _make_td3(self) -> TD3Updates:
-        return TD3Updates(self.settings, self.layout, self.host.device, self.precision)
+        return TD3Updates(self.settings, self.layout, self.host.device, self.precision, self.given)
 
     def step(self) -> Iteration:
         settings = self.settings
@@ -135,14 +134,15 @@ class CEMRL(OffPolicy):
     def _train_in_phases(self, members: np.ndarray) -> list[Tensor]:
         """The `original` style. No critic update reads a trained actor, so actor phases need not wait in line."""
         settings = self.settings
+        observations = np.ascontiguousarray(self.layout.split(self.replay.filled).observations)
         phase = ActorPhase(
             widths=self.td3.actor_widths,
-            activation=settings.policy.activation,
+            policy=settings.policy,
             critic=self.td3.critic_factory,
-            observations=np.ascontiguousarray(self.layout.split(self.replay.filled).observations),
+            observations=self.normaliser(observations) if self.normaliser else observations,
             updates=self._steps_to_learn,
             batch_size=settings.batch_size,
-            lr=rate_at(settings.actor_lr, self.clock),
+            lr=settings.actor_rate(settings.actor_lr, self.clock),
         )
         actor_seeds = [self.batch_seed(index, ACTOR_PHASE) for index in range(len(members))]
         critic_updates = max(1, self._steps_to_learn // len(members))
@@ -177,7 +177,7 @@ class CEMRL(OffPolicy):
         else:
             exploration = Exploration("noise", settings.action_noise) if settings.action_noise else None
             sharing = len(members) if settings.same_episodes else 2
-        arena = Arena(self.described.world, self.network, record=True, exploration=exploration)
+        arena = Arena(self.described.world, self.network, self.normaliser, record=True, exploration=exploration)
         starts = seeds.episodes(settings.seed, seeds.Purpose.TRAIN, len(members), self.generation)
         return start_scoring(self.pool, arena, Dense(members), starts[np.arange(len(members)) // sharing, None])
 

@@ -4,21 +4,33 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
+from raywm.algorithms.es.small_steps import small_steps
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.off_policy.settings import ActorSettings, BatchSize, Count, CriticSettings, Updates, total_memory
+from raywm.algorithms.off_policy.settings import (
+    ActorActivation,
+    ActorSettings,
+    ActorWidths,
+    BatchSize,
+    Count,
+    CriticSettings,
+    Updates,
+    total_memory,
+)
 from raywm.algorithms.td3.settings import DRAWN, DeterministicExperiment
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
+from raywm.policies.policy import Policy
 from raywm.schedules import Rate
 from raywm.search.settings import CEMSettings
 from raywm.settings import Widths
+from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription
 
 
 class MemberSettings(ActorSettings):
-    hidden: Widths = (400, 300)
+    hidden: ActorWidths = (400, 300)
     """Widths of the actor's hidden layers."""
-    activation: Literal["tanh", "relu"] = "tanh"
+    activation: ActorActivation = "tanh"
     """Activation of its hidden layers."""
 
 
@@ -74,6 +86,14 @@ class CEMRLExperiment(DeterministicExperiment):
         if self.n_grad > self.search.population:
             raise InputError(f"is {self.n_grad}, above the population of {self.search.population}. Lower it.", "n_grad")
         return self
+
+    @classmethod
+    def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
+        return super().defaults_for(saved, given) | {"search": small_steps(saved, given.get("search"), "cem")}
+
+    @property
+    def warm_up_steps(self) -> int:
+        return max(self.learning_starts, self.random_steps)
 
     def episodes_in_turn(self) -> float | None:
         return 1 if self.lag else None

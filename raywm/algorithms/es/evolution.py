@@ -10,12 +10,11 @@ import numpy as np
 from raywm import seeds
 from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.es.choosing import NOW_SAMPLING, ChoiceState
-from raywm.algorithms.es.settings import INIT, Evolving
+from raywm.algorithms.es.settings import Evolving
 from raywm.algorithms.returns import FLAT
 from raywm.infos import mean_info
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
-from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future
 from raywm.rollouts.scoring import Arena, Scores, start_scoring
 from raywm.schedules import Clock
@@ -54,11 +53,11 @@ class Evolution:
         return make_search(self._settings.search, start, self._settings.seed, self._network.shapes)
 
     def warm_start(self) -> None:
-        if self._settings.policy.init:
-            saved = Policy.from_bytes(self._host.store.get(INIT))
+        if saved := self._settings.starting_policy(self._host.store):
             self.search = self._search_from(saved.parameters)
             self.normaliser = self.normaliser and (saved.normaliser or self.normaliser)
             self.choice.sampling = saved.choice.sample and self._settings.policy.sample == "auto"
+            self.choice.info_masked = bool(saved.choice.info_mask)
 
     def with_learned(self, arena: Arena) -> Arena:
         """The arena with all that has been learned beside the parameters."""

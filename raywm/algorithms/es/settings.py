@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -13,15 +12,15 @@ from raywm import spaces, user_code
 from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.es.attempts import COSTLY_LAG, COSTLY_STEP, HIDDEN_LAYERS, Attempt
 from raywm.algorithms.es.notes import network_notes
+from raywm.algorithms.es.small_steps import small_steps
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.registry import RegisteredExperiment
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.training_world import WithIntegrator, WithTasks
-from raywm.data.store import Store, find_files
+from raywm.algorithms.warm_start import InitSettings, WarmStartable, network_settings
 from raywm.errors import InputError
 from raywm.policies.choice import Chooser
 from raywm.policies.network import Network, NetworkSettings
-from raywm.policies.policy import Policy, read_policy
+from raywm.policies.policy import Policy
 from raywm.rollouts.fitness import Fitness, FitnessSettings
 from raywm.rollouts.scoring import Arena, any_width, block_rows, count_blocks, member_bytes
 from raywm.schedules import Clock, Length, length_at
@@ -37,35 +36,20 @@ from raywm.worlds.shortened import Shortened
 
 MAX_PARAMETERS = 50_000_000
 MAX_EPISODES = 10_000_000
-INIT = "init.safetensors"
 
 
-class PolicySettings(NetworkSettings):
+class PolicySettings(InitSettings, NetworkSettings):
     normalise: bool = True
     """Standardise inputs by running statistics, which are frozen during a generation."""
     initial_bias: tuple[float, ...] | None = None
     """The last layer's bias at the start, one number for each output. Default: zeros."""
-    init: str | None = None
-    """A policy file or run folder to start from. Network settings that are not given are taken from it."""
     sample: bool | Literal["auto"] = "auto"
     """Draw discrete actions from the logits, by the episode's seed. `auto` starts to if no member finds any reward."""
     mask: bool | str = "auto"
     """The key of an action mask in the observation or in `info`, or false. `auto` obeys one named `action_mask`."""
 
 
-def policy_file(path: str) -> Path:
-    """The file itself, or the best policy of a trial or a run; before any validation, the last."""
-    return (find_files(path, "best.safetensors") or find_files(path, "last.safetensors") or [Path(path)])[0]
-
-
-def _saved_policy(path: str) -> Policy:
-    try:
-        return read_policy(policy_file(path))
-    except InputError as error:
-        raise InputError(error.message, "policy.init") from None
-
-
-class Evolving(RegisteredExperiment):
+class Evolving(WarmStartable):
     policy: PolicySettings = PolicySettings()
     """The network that acts."""
     search: SearchSettings = OpenESSettings()
@@ -164,40 +148,9 @@ class Evolving(RegisteredExperiment):
         require_memory(search + held, f"the search and a block of {rows:,} episodes", key)
         return search + held
 
-    def check_init(self, network: Network) -> None:
-        if not self.policy.init:
-            return
-        saved = _saved_policy(self.policy.init).network
-        # A user's network may have been renamed or moved.
-        same_kind = saved.settings.kind == network.settings.kind or (saved.settings.own and network.settings.own)
-        if not same_kind or saved.shapes != network.shapes or saved.inputs != network.inputs:
-            raise InputError(
-                f"holds a {saved.settings.kind} network with parameters {saved.shapes}, but this experiment needs a "
-                f"{network.settings.kind} with {network.shapes}. Use the same environment and policy settings.",
-                "policy.init",
-            )
-
     @classmethod
-    def with_defaults_from_inputs(cls, given: Tree) -> Tree:
-        policy = given.get("policy")
-        if not isinstance(policy, dict) or not isinstance(policy.get("init"), str):
-            return given
-        if not policy_file(policy["init"]).is_file():
-            return given
-        saved = _saved_policy(policy["init"])
-        settings = saved.network.settings
-        if settings.own and "kind" not in policy:
-            raise InputError(
-                f"holds the network {settings.kind}, and raywm imports no code that a policy file names. "
-                "Name it yourself in policy.kind.",
-                "policy.init",
-            )
-        inherited = settings.model_dump(mode="json", exclude={"kwargs"})
-        return {**given, "policy": {**inherited, "normalise": bool(saved.normaliser), **policy}}
-
-    def take_inputs(self, store: Store) -> None:
-        if self.policy.init:
-            store.put(INIT, _saved_policy(self.policy.init).to_bytes())
+    def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
+        return {"policy": network_settings(saved, given), "search": small_steps(saved, given.get("search"), "openes")}
 
 
 class ESExperiment(WithIntegrator, WithTasks, Evolving):
@@ -241,10 +194,17 @@ class ESExperiment(WithIntegrator, WithTasks, Evolving):
 
     def fitted_to(self, step_seconds: float | None) -> Self:
         fitted = self
+        if self.block is None and (step_seconds or 0) > COSTLY_STEP and self._has_fixed_blocks():
+            fitted = self.model_copy(update={"block": 1})
         if isinstance(self.search, AutoSettings) and self.search.costly == "auto":
             costly = step_seconds is not None and step_seconds > COSTLY_STEP
-            fitted = self.model_copy(update={"search": self.search.model_copy(update={"costly": costly})})
+            fitted = fitted.model_copy(update={"search": self.search.model_copy(update={"costly": costly})})
         return fitted.model_copy(update={"lag": fitted.generations_ahead})
+
+    def _has_fixed_blocks(self) -> bool:
+        """A VectorEnv's are fixed too, but it plays a whole block at the cost of one episode."""
+        is_batched = self.described.world.simulator_name == "vector"
+        return not is_batched and not any_width(self.arena(self.described), getattr(self.search, "rank", None))
 
     @classmethod
     def has_auto(cls) -> bool:
@@ -315,9 +275,8 @@ class ESExperiment(WithIntegrator, WithTasks, Evolving):
                 f"and the network stays policy.kind={self.policy.kind}."
             )
 
-    def check_inputs(self, described: EnvDescription) -> None:
-        super().check_inputs(described)
-        self.check_init(self.arena(described).network)
+    def policy_network(self, described: EnvDescription) -> Network:
+        return self.arena(described).network
 
     def build(self, host: Host) -> Algorithm:
         if self.search.method == "auto":
@@ -328,11 +287,11 @@ class ESExperiment(WithIntegrator, WithTasks, Evolving):
 def _keys_against_auto(given: Tree) -> list[str]:
     """Those of an experiment's keys that make OpenES the default search."""
     policy = given.get("policy") or {}
+    if policy.get("init"):
+        return ["policy.init"]  # It also sets keys of the search.
     keys = [f"search.{name}" for name in given.get("search", {}) if name not in AutoSettings.model_fields]
     if policy.get("kind", "mlp") not in ("linear", "mlp", "cnn"):
         keys.append("policy.kind")
-    if policy.get("init"):
-        keys.append("policy.init")
     if given.get("tasks") is not None:
         keys.append("tasks")
     with contextlib.suppress(InputError):  # Parsing the whole experiment reports it.

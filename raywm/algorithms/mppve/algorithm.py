@@ -48,11 +48,10 @@ class MPPVE(Stepwise):
     def __init__(self, settings: MPPVEExperiment, host: Host) -> None:
         super().__init__(settings, host)
         layout = self.layout
-        self.stochastic_network = settings.policy.network(layout.observations, 2 * layout.actions, squashed=False)
         self.ensemble = self._make_ensemble()
         self.imagined = Imagination(
             layout,
-            self.stochastic_network,
+            self.learner.network,
             settings.termination(self.described),
             slots=settings.kept_fits,
             starts=settings.rollouts.starts,
@@ -63,7 +62,7 @@ class MPPVE(Stepwise):
         settings = self.settings
         rule = settings.termination(self.described).rule()
         entropy = settings.plan_entropy(self.described)
-        return PlanLearner(settings, self.layout, entropy, rule, self.host.device, self.precision)
+        return PlanLearner(settings, self.layout, entropy, rule, self.host.device, self.precision, self.given)
 
     def make_collector(self) -> Collector:
         settings = self.settings
@@ -194,7 +193,7 @@ class MPPVE(Stepwise):
         if not settings.bias_episodes or self.real.steps <= settings.random_steps:
             return result
         world = self.described.world.plain()
-        arena = Arena(world, self.stochastic_network, record=True, exploration=Exploration("gaussian"))
+        arena = Arena(world, self.learner.network, record=True, exploration=Exploration("gaussian"))
         starts = seeds.episodes(settings.seed, seeds.Purpose.VALIDATION, settings.bias_episodes, 1)
         played = score(self.pool, arena, Dense(self.actor_parameters()[None]), starts[None])
         with seeded(int(starts[0]), self.host.device):

@@ -11,6 +11,7 @@ from raywm.algorithms.mppve.termination import Rule
 from raywm.algorithms.sac.learner import SoftLearner
 from raywm.data.windows import Windows
 from raywm.models.dynamics import Dynamics
+from raywm.policies.policy import Policy
 
 PLAN_MEASURES = ("actor_loss", "plan_value", "entropy")
 
@@ -37,9 +38,16 @@ class Plans(NamedTuple):
 
 class PlanLearner(SoftLearner):
     def __init__(
-        self, settings: MPPVEExperiment, layout: Windows, entropy: float, rule: Rule | None, device: str, precision: str
+        self,
+        settings: MPPVEExperiment,
+        layout: Windows,
+        entropy: float,
+        rule: Rule | None,
+        device: str,
+        precision: str,
+        given: Policy | None = None,
     ) -> None:
-        super().__init__(settings, layout, entropy, device, precision)
+        super().__init__(settings, layout, entropy, device, precision, given)
         self.rule = rule
         self.model: Dynamics | None = None
 

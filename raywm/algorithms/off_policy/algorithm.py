@@ -32,6 +32,8 @@ class OffPolicy(Algorithm):
         super().__init__(settings, host)
         keep_freed_memory()
         self.layout = settings.layout(self.described)
+        self.given = settings.starting_policy(host.store)
+        self.normaliser = self.given.normaliser if self.given else None
         self.precision = usable_precision(settings.precision, host.device)
         self.warnings: list[str] = []  # These join every iteration.
         if settings.precision not in ("auto", self.precision):
@@ -49,14 +51,16 @@ class OffPolicy(Algorithm):
         """Of the actor that is reported, with a stochastic one's log-std outputs."""
 
     def policy(self) -> Policy:
-        """The actor without noise: the tanh of its first outputs, which for a stochastic actor are the means."""
+        """The actor without noise: its first outputs, which for a stochastic actor are the means."""
         actor = self.settings.policy
         network = actor.network(self.layout.observations, self.layout.actions)
         parameters = self.actor_parameters()
-        last_rows = actor.hidden[-1] + 1  # The last layer has a row for each input, and one for the bias.
+        last_rows = (network.inputs, *actor.hidden)[
+            -1
+        ] + 1  # The last layer has a row for each input, and one for the bias.
         last_start = network.size - last_rows * self.layout.actions
         means = parameters[last_start:].reshape(last_rows, -1)[:, : self.layout.actions]
-        return self.make_policy(network, np.concatenate([parameters[:last_start], means.reshape(-1)]))
+        return self.make_policy(network, np.concatenate([parameters[:last_start], means.reshape(-1)]), self.normaliser)
 
     def start_evaluation(self) -> Future[Evaluation]:
         def note_length(result: Evaluation) -> Evaluation:

@@ -14,15 +14,18 @@ from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.training_world import WithTasks
+from raywm.algorithms.warm_start import KEY, InitSettings, WarmStartable
 from raywm.data.windows import Windows
 from raywm.errors import InputError, nearest
 from raywm.models.layout import count_parameters
 from raywm.models.precision import Precision
 from raywm.policies.network import Network, NetworkSettings
+from raywm.policies.policy import Policy
 from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.rollouts.streams import count_blocks, natural_envs
 from raywm.schedules import Clock, Length, Rate, rate_at
-from raywm.settings import Decay, Fraction, Settings, Widths
+from raywm.settings import Decay, Fraction, Settings, Width, Widths
+from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription
 
 if TYPE_CHECKING:
@@ -31,23 +34,29 @@ if TYPE_CHECKING:
 Count = Annotated[int, Field(ge=0, le=10**12)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Updates = Annotated[int, Field(ge=1, le=1000)]
+ActorWidths = Annotated[tuple[Width, ...], Field(max_length=32)]
+ActorActivation = Literal["tanh", "relu", "elu"]
 SLOW_STEP = 0.005  # Seconds. From here on, a real step costs as much as an update.
 EPISODES_BETWEEN_VALIDATIONS = 16  # For each worker, on a slow simulator.
+USUAL_EPISODE = 1000  # Steps, where no time limit can be seen.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
     "categorical": "raywm.models.categorical_critic:CategoricalCritic",
 }
 
 
-class ActorSettings(Settings):
-    hidden: Widths = (256, 256)
-    """Widths of the actor's hidden layers."""
-    activation: Literal["tanh", "relu"] = "relu"
+class ActorSettings(InitSettings):
+    hidden: ActorWidths = (256, 256)
+    """Widths of the actor's hidden layers. With none, it is linear."""
+    activation: ActorActivation = "relu"
     """Activation of its hidden layers."""
+    squash: Literal["tanh", "clip"] = "tanh"
+    """How its outputs are brought into [-1, 1]. `clip` is for a `policy.init` that was trained so."""
 
-    def network(self, inputs: int, outputs: int, squashed: bool = True) -> Network:
-        settings = NetworkSettings(kind="mlp", hidden=self.hidden, activation=self.activation)
-        return Network(settings, inputs, np.full(outputs, squashed))
+    def network(self, inputs: int, outputs: int) -> Network:
+        layers: Tree = {"kind": "mlp", "hidden": self.hidden} if self.hidden else {"kind": "linear"}
+        settings = NetworkSettings(**layers, activation=self.activation, squash=self.squash)
+        return Network(settings, inputs, np.ones(outputs, bool))
 
 
 class CriticSettings(Settings):
@@ -71,7 +80,7 @@ class CriticSettings(Settings):
         return kind
 
 
-class OffPolicyExperiment(WithTasks):
+class OffPolicyExperiment(WithTasks, WarmStartable):
     policy: ActorSettings = ActorSettings()
     """The actor."""
     critic: CriticSettings = CriticSettings()
@@ -87,11 +96,34 @@ class OffPolicyExperiment(WithTasks):
     batch_size: BatchSize = 256
     """Transitions in an update."""
     actor_lr: Rate = 3e-4
-    """The actor's learning rate. A schedule that falls toward the end lets the last policy settle."""
+    """The actor's learning rate. A schedule that falls toward the end lets it settle. 3e-5 with `policy.init`."""
     critic_lr: Rate = 3e-4
     """The critic's learning rate."""
 
     learns_with_torch: ClassVar[bool] = True
+
+    @classmethod
+    def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
+        network = saved.network.settings
+        if network.kind not in ("linear", "mlp") or not network.bias:
+            held = f"{network.kind} network" + ("" if network.bias else " without biases")
+            message = f"holds a {held}, and {given.get('algorithm')} trains linear and mlp networks with biases."
+            raise InputError(f"{message} Use algorithm: es, or ppo if it is not recurrent.", KEY)
+        policy = {"hidden": list(saved.network.hidden), "activation": network.activation, "squash": network.squash}
+        return {"policy": policy, "actor_lr": 3e-5}
+
+    def policy_network(self, described: EnvDescription) -> Network:
+        return self.policy.network(described.inputs, described.actions.size)
+
+    @property
+    @abstractmethod
+    def warm_up_steps(self) -> int:
+        """The real steps before the first update."""
+
+    def actor_rate(self, rate: Rate, clock: Clock) -> float:
+        """One of the actor's rates. A new critic would mislead a given actor, which so waits for a second warm-up."""
+        waits = self.starts_from_policy and clock.env_steps < 2 * self.warm_up_steps
+        return 0.0 if waits else rate_at(rate, clock)
 
     @abstractmethod
     def episodes_in_turn(self) -> float | None:
@@ -106,8 +138,9 @@ class OffPolicyExperiment(WithTasks):
         return self.model_copy(update={"eval": self.eval.model_copy(update={"every": every})})
 
     def time_learning(self) -> float:
+        cold = self.model_copy(update={"policy": self.policy.model_copy(update={"init": None})})
         with one_thread():
-            algorithm: Any = self.build(Host(LocalPool(), None))  # type: ignore[arg-type]
+            algorithm: Any = cold.build(Host(LocalPool(), None))  # type: ignore[arg-type]
             return algorithm.time_learning()
 
     def layout(self, described: EnvDescription) -> Windows:
@@ -191,7 +224,7 @@ class StepwiseExperiment(OffPolicyExperiment):
     segment_steps: int = Field(4, ge=1, le=10_000)
     """With several `envs`, the most steps that each takes on one copy of the actor. The updates lag by that much."""
     random_steps: Count = 5000
-    """Steps of the warm-up, which acts at random."""
+    """Steps of the warm-up, which acts at random. With `policy.init`, that policy plays it."""
     critic_updates: Updates = 1
     """Critic updates in a round."""
     update_every: Updates = 1
@@ -214,6 +247,10 @@ class StepwiseExperiment(OffPolicyExperiment):
     @abstractmethod
     def memory(self, layout: Windows) -> dict[str, int]:
         """Bytes, by the setting that sizes them."""
+
+    @property
+    def warm_up_steps(self) -> int:
+        return self.random_steps
 
     def pacing(self, described: EnvDescription) -> Pacing:
         envs = natural_envs(described.world) if self.envs == "auto" else self.envs
@@ -238,8 +275,8 @@ class StepwiseExperiment(OffPolicyExperiment):
 
     def episodes_in_turn(self) -> float | None:
         pacing = self.pacing(self.described)
-        length = self.described.world.max_steps
-        return pacing.steps / pacing.envs / length if pacing.envs > 1 and length else None
+        length = self.described.world.max_steps or USUAL_EPISODE
+        return pacing.steps / pacing.envs / length if pacing.envs > 1 else None
 
 
 class BaselineExperiment(StepwiseExperiment):

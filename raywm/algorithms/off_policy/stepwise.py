@@ -123,16 +123,20 @@ class Stepwise(OffPolicy):
         envs = self.pacing.envs
         rng = seeds.rng(settings.seed, seeds.Purpose.ACT, self.real.steps - first)
         own_actions = rng.uniform(-1, 1, (self.pacing.segments, 1, self.layout.actions)).astype(np.float32)
+        actor = self.learner.explorer() if self.given else RandomActor()
         for number in range(first, self.pacing.segments):
             steps_left = math.ceil((settings.random_steps - self.real.steps) / envs)
             if steps_left <= 0 or self._time_is_up(number, first):
                 break
-            if envs == 1:
+            if envs == 1 and not self.given:
                 self._store(self.streams.step(own_actions[number], self._step_limit), done)
+            elif envs == 1:
+                noise = seeds.rng(settings.seed, seeds.Purpose.ACT, self.real.steps)
+                self._store(self.streams.step(self.learner.act(self.streams.observe(), noise), self._step_limit), done)
             else:
                 with self.uninterrupted():
                     steps = min(self.pacing.segment_steps, steps_left)
-                    self._store(self.streams.advance(RandomActor(), steps, self._step_limit).result(), done)
+                    self._store(self.streams.advance(actor, steps, self._step_limit).result(), done)
         self._learned_steps = self.real.steps
 
     def prepare(self, done: Iteration, is_new: bool) -> None:

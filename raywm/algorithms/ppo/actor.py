@@ -28,6 +28,15 @@ class Sight:
     def select(self, x: np.ndarray) -> np.ndarray:
         return x if self.columns is None else x[..., self.columns]
 
+    def with_actors(self, given: Normaliser | None) -> "Sight":
+        """With these statistics for the columns that the actor sees."""
+        if not (self.normaliser and given):
+            return self
+        arrays = {name: array.copy() for name, array in self.normaliser.arrays().items()}
+        for name, array in arrays.items():
+            array[slice(None) if self.columns is None else self.columns] = getattr(given, name)
+        return Sight(Normaliser(**arrays), self.columns)
+
     def actors_normaliser(self) -> Normaliser | None:
         return self.normaliser and Normaliser(*map(self.select, self.normaliser.arrays().values()))
 

@@ -51,6 +51,12 @@ class PPO(Algorithm):
         self._step_limit: int | None = None
         self._playing: PendingSegment | None = None
 
+    def start(self) -> None:
+        if saved := self.settings.starting_policy(self.host.store):
+            self.learner.actor.assign(saved.parameters)
+            self._sight = self._sight.with_actors(saved.normaliser)
+            self._masked = bool(saved.choice.info_mask)
+
     def step(self) -> Iteration:
         actor = self._next_actor or self._plan_segment()
         began = time.perf_counter()

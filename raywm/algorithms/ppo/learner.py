@@ -25,6 +25,7 @@ RATE_FACTORS = (0.01, 30)  # How far that may take it from its setting.
 BOUND = 1.1  # Means beyond this are penalised, since a clipped action gives them no gradient of its own.
 BOUND_WEIGHT = 0.005
 MOST_WEIGHT = 2.0  # Of a step that an older policy played.
+CATCH_UP = 5  # Iterations in which only the critic learns, under `policy.init`.
 MEASURES = ("actor_loss", "critic_loss", "entropy", "kl")
 
 
@@ -64,15 +65,17 @@ class PPOLearner:
         count = len(steps.taken)
         actor_group, critic_group = self._adam.param_groups
         critic_group["lr"] = rate_at(settings.critic_lr, clock)
+        waits = settings.starts_from_policy and clock.iterations < CATCH_UP
         for _ in range(settings.epochs):
-            actor_group["lr"] = self._rate_factor * rate_at(settings.actor_lr, clock)
+            actor_group["lr"] = 0.0 if waits else self._rate_factor * rate_at(settings.actor_lr, clock)
             batches = torch.as_tensor(rng.permutation(count), device=self._device)
             measured = [
                 self._update(Batch(*(None if part is None else part.index_select(0, rows) for part in steps)))  # type: ignore[arg-type]
                 for rows in batches.tensor_split(max(1, count // settings.batch_size))
             ]
             means = dict(zip(MEASURES, torch.stack(measured).mean(0).tolist(), strict=True))
-            self._follow(means["kl"])
+            if not waits:
+                self._follow(means["kl"])
         return means | {"actor_lr": actor_group["lr"]}
 
     def _update(self, batch: Batch) -> Tensor:

@@ -12,12 +12,15 @@ from raywm import spaces
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.training_world import WithIntegrator, WithTasks
+from raywm.algorithms.warm_start import InitSettings, WarmStartable, network_settings
 from raywm.errors import InputError, nearest
 from raywm.policies.choice import Chooser
 from raywm.policies.inputs import leaves
 from raywm.policies.network import Network, NetworkSettings
+from raywm.policies.policy import Policy
 from raywm.schedules import Length, Rate
 from raywm.settings import Fraction, Settings, Widths
+from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription
 from raywm.worlds.real.simulators import allows_several_worlds
 
@@ -27,7 +30,7 @@ Size = Annotated[int, Field(ge=1, le=1_000_000)]
 Activation = Literal["tanh", "relu", "elu"]
 
 
-class PPOPolicySettings(NetworkSettings):
+class PPOPolicySettings(InitSettings, NetworkSettings):
     hidden: Widths = (64, 64)
     """Widths of the hidden layers."""
     activation: Activation = "elu"
@@ -51,7 +54,7 @@ class PPOCriticSettings(Settings):
     """Keys of a Dict observation that only the critic sees. `auto` is one named `privileged`, if there is one."""
 
 
-class PPOExperiment(WithIntegrator, WithTasks):
+class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     policy: PPOPolicySettings = PPOPolicySettings()
     """The actor."""
     critic: PPOCriticSettings = PPOCriticSettings()
@@ -77,9 +80,9 @@ class PPOExperiment(WithIntegrator, WithTasks):
     entropy: NonNegativeFloat = 0.0
     """The weight of the entropy bonus."""
     std: PositiveFloat = 0.6
-    """The noise of a continuous action at the start, on the scale of [-1, 1]. It is then learned."""
+    """The first noise of a continuous action, on the scale of [-1, 1]. It is then learned. 0.15 with `policy.init`."""
     actor_lr: Rate = 3e-4
-    """The actor's learning rate, which `target_kl` then scales."""
+    """The actor's learning rate, which `target_kl` then scales. 3e-5 with `policy.init`."""
     critic_lr: Rate = 1e-3
     """The critic's learning rate."""
     target_kl: NonNegativeFloat = 0.015
@@ -108,6 +111,14 @@ class PPOExperiment(WithIntegrator, WithTasks):
         envs = self.envs if "envs" in self.model_fields_set else chosen["envs"]
         chosen["segment_steps"] = max(16, steps // envs)
         return self.model_copy(update={key: chosen[key] for key in chosen.keys() - self.model_fields_set})
+
+    @classmethod
+    def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
+        policy = network_settings(saved, given) | {"sample": saved.choice.sample}
+        return {"policy": policy, "std": 0.15, "actor_lr": 3e-5}
+
+    def policy_network(self, described: EnvDescription) -> Network:
+        return self.actor_network()
 
     def privileged_keys(self) -> tuple[str, ...]:
         space = self.described.observation_space

@@ -17,7 +17,7 @@ class SAC(Stepwise):
 
     def make_learner(self) -> SoftLearner:
         entropy = self.settings.step_entropy(self.described)
-        return SoftLearner(self.settings, self.layout, entropy, self.host.device, self.precision)
+        return SoftLearner(self.settings, self.layout, entropy, self.host.device, self.precision, self.given)
 
     def make_collector(self) -> Collector:
         settings = self.settings

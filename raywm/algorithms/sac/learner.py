@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from raywm import seeds
+from raywm.algorithms.off_policy.actor import Actor, standardiser_for
 from raywm.algorithms.off_policy.critics import follow_schedule, restore, snapshot
-from raywm.algorithms.off_policy.explorer import Explorer
+from raywm.algorithms.off_policy.explorer import Explorer, GaussianNetwork
 from raywm.algorithms.sac.losses import actor_loss, alpha_loss, soft_rewards
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.data.windows import Parts, Windows
@@ -16,21 +17,39 @@ from raywm.models.actors import tanh_gaussian
 from raywm.models.critic import CriticBatch
 from raywm.models.graphs import Graphs
 from raywm.models.layout import initial
-from raywm.models.mlp import MLP
 from raywm.models.optimiser import adam, minimise, set_lr
 from raywm.models.standardiser import Standardiser
 from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.policies.policy import Policy
 from raywm.rollouts import exploration
 from raywm.schedules import Clock, rate_at
 from raywm.stored import Tree
 
+GIVEN_STD = 0.1  # Of a given policy's actions at the start. Its entropy is then near the usual target.
 ACTOR_MEASURES = ("actor_loss", "value", "entropy")
+
+
+def _with_log_stds(given: Policy, width: int) -> np.ndarray:
+    """Its parameters, with a constant log-std beside each output of the last layer, which has `width` inputs."""
+    before, last = np.split(given.parameters, [-(width + 1) * given.network.outputs])
+    means = last.reshape(width + 1, -1)
+    log_stds = np.zeros_like(means)
+    log_stds[-1] = math.log(GIVEN_STD)
+    return np.concatenate([before, np.hstack([means, log_stds]).reshape(-1)])
 
 
 class SoftLearner:
     """Its critic values the k actions of a window of `layout`. In SAC, k is 1."""
 
-    def __init__(self, settings: SoftExperiment, layout: Windows, entropy: float, device: str, precision: str) -> None:
+    def __init__(
+        self,
+        settings: SoftExperiment,
+        layout: Windows,
+        entropy: float,
+        device: str,
+        precision: str,
+        given: Policy | None = None,
+    ) -> None:
         """`entropy` is the target for all k actions together."""
         self.settings = settings
         self.layout = layout
@@ -38,9 +57,13 @@ class SoftLearner:
         self.device = device
         rng = seeds.rng(settings.seed, seeds.Purpose.INIT)
         widths = (layout.observations, *settings.policy.hidden, 2 * layout.actions)
-        self.actor = MLP(widths, initial(widths, 1, rng)[0], settings.policy.activation, device, precision)
+        start = _with_log_stds(given, widths[-2]) if given else initial(widths, 1, rng)[0]
+        self.actor = Actor(settings.policy, widths, layout.actions, start, device, precision)
+        self._given = given
+        normaliser = given.normaliser if given else None
+        self.network = GaussianNetwork(settings.policy.network(layout.observations, layout.actions), normaliser)
         self.critic = settings.critic_factory(layout, rng, device, precision).build()
-        self.standardise = Standardiser(layout.observations, device)
+        self.standardise = standardiser_for(normaliser, layout.observations, device)
         self.log_alpha = torch.tensor([math.log(settings.alpha or 1)], device=device, requires_grad=True)
         self._actor_adam = adam(self.actor.parameters, lr=rate_at(settings.actor_lr, Clock()))
         self._alpha_adam = adam(self.log_alpha, lr=rate_at(settings.alpha_lr, Clock()))
@@ -60,26 +83,32 @@ class SoftLearner:
         return torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else torch.float32, device=self.device)
 
     def follow_schedules(self, clock: Clock) -> None:
-        set_lr(self._actor_adam, rate_at(self.settings.actor_lr, clock))
-        set_lr(self._alpha_adam, rate_at(self.settings.alpha_lr, clock))
+        set_lr(self._actor_adam, self.settings.actor_rate(self.settings.actor_lr, clock))
+        set_lr(self._alpha_adam, self.settings.actor_rate(self.settings.alpha_lr, clock))
         follow_schedule(self.critic, self.settings.critic_lr, clock)
 
     def observe(self, observations: np.ndarray) -> None:
-        if self.settings.normalise:
-            self.standardise.fit(observations)
+        """New statistics would change how a given policy acts, so it has them fitted once and undone in its weights."""
+        if not self.settings.normalise or (self._given and self.standardise.is_fitted):
+            return
+        self.standardise.fit(observations)
+        if self._given:
+            shift, scale = self.standardise.affine.cpu().numpy()
+            inverse = Standardiser(len(shift), "cpu")
+            inverse.load(np.stack([-shift / scale, 1 / scale]))
+            self.actor.assign(inverse.folded_into(self.actor.numpy(), self.actor.widths[1]))
 
     def actor_parameters(self) -> np.ndarray:
         return self.standardise.folded_into(self.actor.numpy(), self.actor.widths[1])
 
     @torch.no_grad()
     def act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        outputs = self.actor(self.standardise(self.tensor(observations))).cpu().numpy()
+        outputs = self.actor.outputs(self.standardise(self.tensor(observations))).cpu().numpy()
         noise = rng.standard_normal((len(observations), self.layout.actions)).astype(np.float32)
         return exploration.tanh_gaussian(outputs, noise)
 
     def explorer(self) -> Explorer:
-        network = self.settings.policy.network(self.layout.observations, 2 * self.layout.actions, squashed=False)
-        return Explorer(network, self.actor_parameters())
+        return Explorer(self.network, self.actor_parameters())
 
     def metrics(self) -> dict[str, float]:
         return {"alpha": float(self.alpha)}
@@ -90,7 +119,7 @@ class SoftLearner:
         return self._graphs.run(self._sample, observations, noise)
 
     def _sample(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        return tanh_gaussian(self.actor(self.standardise(observations)), noise)
+        return tanh_gaussian(self.actor.outputs(self.standardise(observations)), noise)
 
     def values(self, observations: Tensor, actions: Tensor) -> Tensor:  # [B, O], [B, kA] -> [N, B]
         return self.critic.value(self.standardise(observations), actions, False)

@@ -9,7 +9,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from raywm.algorithms.off_policy.settings import BaselineExperiment, StepwiseExperiment, Updates
 from raywm.data.windows import Windows
 from raywm.errors import InputError
+from raywm.policies.policy import Policy
 from raywm.schedules import Rate
+from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription
 
 
@@ -17,7 +19,7 @@ class SoftExperiment(StepwiseExperiment):
     """What SAC and MPPVE have in common."""
 
     alpha: NonNegativeFloat = 1.0
-    """The weight of entropy: where it starts, or if not tuned where it stays. 0.01 with a categorical critic."""
+    """The weight of entropy, at the start or for good. 0.01 with a categorical critic or `policy.init`."""
     alpha_lr: Rate = 3e-4
     """The learning rate of log α."""
     tune_alpha: bool = True
@@ -28,6 +30,10 @@ class SoftExperiment(StepwiseExperiment):
     """Standardise the observations that the actor and the critic see, by the replay's statistics at each iteration."""
     actor_grad_clip: PositiveFloat | None = None
     """The largest norm of the actor's gradient."""
+
+    @classmethod
+    def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
+        return super().defaults_for(saved, given) | {"alpha": 0.01}
 
     @model_validator(mode="before")
     @classmethod

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from raywm import seeds
+from raywm.algorithms.off_policy.actor import Actor, standardiser_for
 from raywm.algorithms.td3.losses import actor_loss, smoothed
 from raywm.algorithms.td3.settings import DRAWN, DeterministicExperiment
 from raywm.data.replay import Replay
@@ -14,10 +15,10 @@ from raywm.data.windows import Windows
 from raywm.models.critic import CriticBatch
 from raywm.models.graphs import Graphs
 from raywm.models.layout import initial
-from raywm.models.mlp import MLP
 from raywm.models.optimiser import adam, minimise
 from raywm.models.torch_state import load_optimiser, optimiser_state
-from raywm.schedules import Clock, rate_at
+from raywm.policies.policy import Policy
+from raywm.schedules import Clock
 from raywm.stored import Tree
 
 
@@ -29,14 +30,14 @@ class Trainee:
         self.target = td3.make_actor(parameters).frozen()
         self.updates = 0  # Of the critic, while this actor was in training.
         self._critic = td3.critic
-        self.adam = adam(self.actor.parameters, lr=rate_at(td3.settings.actor_lr, clock))
+        self.adam = adam(self.actor.parameters, lr=td3.settings.actor_rate(td3.settings.actor_lr, clock))
         self._graphs = Graphs()
 
     def update(self, observations: Tensor) -> None:
         self._graphs.run(self._policy_gradient_step, observations)
 
     def _policy_gradient_step(self, observations: Tensor) -> None:
-        values = self._critic.value(observations, self.actor(observations).tanh(), True)
+        values = self._critic.value(observations, self.actor.outputs(observations).tanh(), True)
         minimise(self.adam, actor_loss(values))
 
     def state(self) -> Tree:
@@ -51,21 +52,35 @@ class Trainee:
 
 
 class TD3Updates:
-    def __init__(self, settings: DeterministicExperiment, layout: Windows, device: str, precision: str) -> None:
+    def __init__(
+        self,
+        settings: DeterministicExperiment,
+        layout: Windows,
+        device: str,
+        precision: str,
+        given: Policy | None = None,
+    ) -> None:
         self.settings = settings
         self.layout = layout
         self.device = device
         self.precision = precision
+        self._given = given
+        self.normaliser = given.normaliser if given else None
+        self.standardise = standardiser_for(self.normaliser, layout.observations, device)
         self.actor_widths = (layout.observations, *settings.policy.hidden, layout.actions)
         rng = seeds.rng(settings.seed, seeds.Purpose.INIT, 1)
         self.critic_factory = settings.critic_factory(layout, rng, device, precision)
         self.critic = self.critic_factory.build()
 
     def first_actor(self) -> np.ndarray:
+        if self._given:
+            return self._given.parameters.copy()
         return initial(self.actor_widths, 1, seeds.rng(self.settings.seed, seeds.Purpose.INIT))[0]
 
-    def make_actor(self, parameters: np.ndarray) -> MLP:
-        return MLP(self.actor_widths, parameters, self.settings.policy.activation, self.device, self.precision)
+    def make_actor(self, parameters: np.ndarray) -> Actor:
+        return Actor(
+            self.settings.policy, self.actor_widths, self.layout.actions, parameters, self.device, self.precision
+        )
 
     def interleave(
         self, trainee: Trainee, replay: Replay, updates: int, delay: int, rng: np.random.Generator
@@ -101,13 +116,14 @@ class TD3Updates:
             noise = self.settings.target_noise * rng.standard_normal((*shape, self.layout.actions), np.float32)
             yield torch.tensor(rows, device=self.device), torch.tensor(noise, device=self.device)
 
-    def _critic_batch(self, target: MLP, rows: Tensor, noise: Tensor) -> CriticBatch:
+    def _critic_batch(self, target: Actor, rows: Tensor, noise: Tensor) -> CriticBatch:
         parts = self.layout.split(rows)
+        next_observations = self.standardise(parts.next_observations)
         return CriticBatch(
-            observations=parts.observations,
+            observations=self.standardise(parts.observations),
             actions=parts.actions,
             rewards=parts.rewards[:, 0],
             discounts=self.settings.gamma * (1 - parts.terminated),
-            next_observations=parts.next_observations,
-            next_actions=smoothed(target(parts.next_observations).tanh(), noise, self.settings.target_noise_clip),
+            next_observations=next_observations,
+            next_actions=smoothed(target.outputs(next_observations).tanh(), noise, self.settings.target_noise_clip),
         )

@@ -249,7 +249,8 @@ class WorldModels(Algorithm):
 
     def start_evaluation(self) -> Future[Evaluation] | None:
         """The real return, which chooses `best`; and beside it the dream's, which would flatter."""
-        if not self.evolution.search.generation or self.cursor.stage not in ("evolve", "collect"):
+        has_learned = self.evolution.search.generation or self.settings.starts_from_policy
+        if not has_learned or self.cursor.stage not in ("evolve", "collect"):
             return None
         mean = self.evolution.search.mean
         arena = self.arenas.validation(self.evolution.normaliser)

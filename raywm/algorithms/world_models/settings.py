@@ -336,9 +336,11 @@ class WorldModelsExperiment(Evolving):
             "controller will be untrained. Raise it, or lower collect.episodes and the batches under world_model."
         )
 
+    def policy_network(self, described: EnvDescription) -> Network:
+        return self.network(described)
+
     def check_inputs(self, described: EnvDescription) -> None:
         super().check_inputs(described)
-        self.check_init(self.network(described))
         reuse.check(self, described)
 
     def take_inputs(self, store: Store) -> None:
