@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -83,7 +83,7 @@ class Algorithm(ABC):
         done = self.step()
         if not isinstance(done, Iteration):
             named = {each.name: done.pop(each.name) for each in fields(Iteration) if each.name in done}
-            done = Iteration(**{"metrics": done} | named)
+            done = replace(Iteration(metrics=done), **named)
         done.metrics = stage | done.metrics
         return done
 
@@ -154,9 +154,6 @@ class Algorithm(ABC):
                 show(done / total)
 
         self.pool.on_wait = on_wait
-
-    def validate(self, arena: Arena, parameters: np.ndarray) -> Scores:
-        return self.play_validation(arena, parameters).result()
 
     def make_policy(
         self, network: Network, parameters: np.ndarray, normaliser: Normaliser | None = None, **more: Any

@@ -12,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:  # Settings count parameters, and reading them must not load torch.
     from torch import Tensor
 
-Activation = Literal["relu", "leaky_relu", "tanh", "swish"]
+Activation = Literal["relu", "leaky_relu", "elu", "tanh", "swish"]
 
 
 def count_parameters(*widths: int) -> int:

@@ -15,6 +15,7 @@ from raywm.models.layout import Activation, count_parameters, unpack
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "leaky_relu": functional.leaky_relu_,
+    "elu": functional.elu,
     "tanh": torch.tanh_,
     "swish": functional.silu,
 }

@@ -159,9 +159,9 @@ class PoolAlgorithm(Algorithm):
     def _record_validation(self) -> list[Episode]:
         """A validation keeps only returns, so its episodes are played again, from the same seeds."""
         policy = self.core.policy()
-        arena = Arena(self.core.described.world.plain(), policy.network, policy.normaliser, record=True)
+        arena = Arena(self.core.described.validation_world, policy.network, policy.normaliser, record=True)
         with one_thread():
-            return self.core.validate(arena, policy.parameters).episodes
+            return self.core.play_validation(arena, policy.parameters).result().episodes
 
     def export_policy(self) -> Policy:
         """The stand-alone policy, whose `save` writes the file that `raywm.load_policy` reads."""

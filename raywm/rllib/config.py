@@ -119,6 +119,8 @@ class PoolConfig(AlgorithmConfig):
         if settings.resources.gpus > 1 and not settings.uses_servers:
             raise InputError("is above 1, and a learner uses one GPU. Lower it.", "num_gpus_per_learner")
         assert isinstance(settings, OffPolicyExperiment)
+        if settings.policy.init or settings.policy.squash != "tanh":
+            raise InputError("`init` and `squash` are for raywm launch. Here, restore a checkpoint.", "policy")
         return settings
 
     def _count_envs(self, envs: int | str) -> int:

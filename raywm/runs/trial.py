@@ -122,6 +122,8 @@ class Trial:
         pause_at = time.monotonic() + (seconds if self.status.iteration > self.status.resumed_at else 0)
         try:
             with one_thread():
+                if self.settings.starts_from_policy and not (self.status.iteration or self.status.eval_steps):
+                    self._validate_start()
                 while not self._reason_to_end() and not stop_request.exists():
                     self._iterate()
                     pause = time.monotonic() >= pause_at or (until_validated and self._is_validated)
@@ -151,6 +153,14 @@ class Trial:
 
     def _reason_to_end(self) -> str | None:
         return self._limit_reached() or ("callback" if self.folder.ends_by(self.status.iteration) else None)
+
+    def _validate_start(self) -> None:
+        """A policy that the trial was given is a candidate for `best`."""
+        self._start_validation()
+        self._finish_validation()
+        if self.status.eval_return is not None:
+            self.status.notes.append(f"The starting policy's validation return is {self.status.eval_return:.6g}.")
+        self.save()
 
     def _iterate(self) -> None:
         """One iteration, with its row and any validation and checkpoint that are due."""

@@ -44,14 +44,14 @@ def test_the_given_policy_is_validated_as_it_is_and_plays_from_the_start(launch,
     assert untouched.status()["trials"][0]["iteration"] == 0
     env = Reach(SCALE, 6)
     assert untouched.policy("best").play(env, 3) == given.play(env, 3)
-    trained = launch(tiny(algorithm, REACH, iterations=6 if algorithm == "ppo" else 3, policy=policy))
+    trained = launch(tiny(algorithm, REACH, iterations=6 if algorithm == "ppo" else 4, policy=policy))
     start = untouched.status()["trials"][0]["best_return"]
     assert column(trained, "eval_return") == pytest.approx(start, abs=0.1)
     assert column(trained, "train_return_mean").mean() > -2.5  # Random play scores about -5.
     assert (trained.policy("last").parameters != given.parameters).any()
 
 
-@pytest.mark.parametrize(("algorithm", "waits"), [("ppo", 5), ("sac", 2), ("td3", 2), ("mppve", 2)])
+@pytest.mark.parametrize(("algorithm", "waits"), [("ppo", 5), ("sac", 3), ("td3", 3), ("mppve", 3)])
 def test_the_actor_waits_for_its_critic_and_resumes_without_the_file(launch, tmp_path, algorithm, waits):
     given, policy = steering(tmp_path, **LIKE_PPO)
     whole = launch(tiny(algorithm, REACH, iterations=waits + 1, policy=policy))

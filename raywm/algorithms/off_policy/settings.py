@@ -38,6 +38,7 @@ ActorWidths = Annotated[tuple[Width, ...], Field(max_length=32)]
 ActorActivation = Literal["tanh", "relu", "elu"]
 SLOW_STEP = 0.005  # Seconds. From here on, a real step costs as much as an update.
 EPISODES_BETWEEN_VALIDATIONS = 16  # For each worker, on a slow simulator.
+ACTOR_RISES = (2, 10)  # Under `policy.init`, its rate rises from 0 between these multiples of the warm-up.
 USUAL_EPISODE = 1000  # Steps, where no time limit can be seen.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
@@ -121,9 +122,11 @@ class OffPolicyExperiment(WithTasks, WarmStartable):
         """The real steps before the first update."""
 
     def actor_rate(self, rate: Rate, clock: Clock) -> float:
-        """One of the actor's rates. A new critic would mislead a given actor, which so waits for a second warm-up."""
-        waits = self.starts_from_policy and clock.env_steps < 2 * self.warm_up_steps
-        return 0.0 if waits else rate_at(rate, clock)
+        """One of the actor's rates. A new critic would mislead a given actor, so that waits, and then starts slowly."""
+        share = 1.0
+        if self.starts_from_policy and self.warm_up_steps:
+            share = float(np.interp(clock.env_steps / self.warm_up_steps, ACTOR_RISES, (0, 1)))
+        return share * rate_at(rate, clock)
 
     @abstractmethod
     def episodes_in_turn(self) -> float | None:

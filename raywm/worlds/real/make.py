@@ -41,7 +41,8 @@ def is_gymnasiums_own(settings: EnvSettings) -> bool:
 
 
 def make_env(settings: EnvSettings, tasks: TaskSettings | None = None, render: bool | str = False) -> gym.Env:
-    """`render` is a render mode, or True for `rgb_array`."""
+    """`render` is a render mode, or True for `rgb_array`. A curriculum's keywords take their last values."""
+    settings = settings.at()
     render_mode = "rgb_array" if render is True else render or None
     with building(settings) as factory:
         with _blamed_on(settings, "env.id", settings.kwargs), warnings.catch_warnings(action="ignore"):
