@@ -66,6 +66,8 @@ class CMA(Search):
         for part, names in _STATE.items():
             attributes = vars(self._part(part))
             held |= {f"{part}.{name}": attributes[name] for name in names if name in attributes}
+        # The first generation rescales the negative weights, which can change their last bit.
+        held["sp.weights"] = list(self._strategy.sp.weights)
         # Products round differently in Fortran order, which the eigenvectors are in and a stored array is not.
         fortran = [key for key, value in held.items() if np.ndim(value) == 2 and np.isfortran(value)]
         return {**super().state(), "pycma": held, "fortran": fortran}
@@ -75,7 +77,10 @@ class CMA(Search):
             part, name = key.split(".")
             if isinstance(value, np.ndarray):
                 value = np.array(value, order="F" if key in state["fortran"] else "C")
-            setattr(self._part(part), name, value)
+            if key == "sp.weights":
+                self._strategy.sp.weights[:] = value  # It is a list with attributes of its own.
+            else:
+                setattr(self._part(part), name, value)
         super().load(state)
 
     def _widen(self, factor: float) -> None:
