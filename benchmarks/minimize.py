@@ -75,8 +75,7 @@ def slow_row(population: int, seconds: float) -> dict:
     class Timer(Progress):
         def update(self, status) -> None:
             super().update(status)
-            if status.iteration > 1:
-                reports.setdefault(status.env_steps, time.perf_counter())
+            reports.setdefault(status.env_steps, time.perf_counter())
 
     limit = WORKERS / CALL_SECONDS
     budget = 1 + population * round(seconds * limit / population)
@@ -85,9 +84,11 @@ def slow_row(population: int, seconds: float) -> dict:
     with tempfile.TemporaryDirectory() as out:
         options = {"workers": WORKERS, "population": population, "budget": budget}
         raywm.minimize(slow_rosenbrock, np.zeros(DIMENSIONS), out=out, progress=Timer(), **options)
-    if len(reports) < 2:
+    # Training begins with the first worker that is up, so the first half is left to the others' start.
+    timed = [calls for calls in reports if calls > budget / 2]
+    if len(timed) < 2:
         raise SystemExit("Too few iterations were reported. Raise --seconds.")
-    first, last = min(reports), max(reports)
+    first, last = min(timed), max(timed)
     rate = (last - first) / (reports[last] - reports[first])
     return {
         "What": f"A {1000 * CALL_SECONDS:.0f} ms function, workers={WORKERS}, population={population}",
@@ -99,7 +100,7 @@ def slow_row(population: int, seconds: float) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=20, help="for each population of the slow function")
+    parser.add_argument("--seconds", type=float, default=60, help="for each population of the slow function")
     parser.add_argument("--populations", type=int, nargs="*", default=[16, 64])
     arguments = parser.parse_args()
     rows = cheap_rows(arguments.seeds)

@@ -55,6 +55,18 @@ def test_the_function_is_called_only_within_the_bounds(minimize):
     assert result.x == pytest.approx([1, 0, 1 / 3, 2], abs=1e-5)
 
 
+def test_a_search_that_settles_above_its_best_point_goes_back_there(minimize):
+    def well_beside_a_bowl(x):
+        return 100 * (x[0] - 5.01) ** 2 - 1 if abs(x[0] - 5) < 0.05 and abs(x[1]) < 0.05 else bowl(x)
+
+    whole = minimize(well_beside_a_bowl, [5, 0])
+    assert whole.success
+    assert whole.fun == pytest.approx(-1, abs=1e-9)
+    part = minimize(well_beside_a_bowl, [5, 0], budget=whole.nfev - 100)
+    resumed = raywm.open_minimum(raywm.resume(part.run, {"stop.env_steps": 20_000}))
+    assert (resumed.x.tolist(), resumed.nfev) == (whole.x.tolist(), whole.nfev)
+
+
 def test_the_start_counts_as_a_point(minimize):
     result = minimize(bowl, [1 / 3, 1 / 3], budget=10)
     assert (result.fun, result.nfev, result.reason) == (0, 10, "budget")

@@ -31,6 +31,7 @@ NAME = "raywm.algorithms.minimize:Minimization"  # Stored runs hold this as thei
 TOLERANCE = 1e-11  # On the values and on the points of a generation, as in pycma.
 ROUNDING = 1e-14  # The relative difference that may be rounding alone.
 PATIENCE = 10  # Generations in a row whose values agree, or that give no number at all.
+RESTARTS = 5  # The most times that a search goes back to a better point than it converged on.
 FAR = 1e30  # This many first steps from the start, a search has run away.
 QUICK_SECONDS = 0.2  # Calls that take less than this in all are not worth cutting into jobs.
 WARNINGS = {
@@ -60,10 +61,10 @@ class Minimization(Experiment):
     search: SearchSettings
     """The search. It starts at zero, and its `sigma` stands for `steps`."""
 
-    def box(self) -> Box:
+    def box(self, start: np.ndarray, scale: float) -> Box:
         low = [-math.inf if bound is None else bound for bound in self.low]
         high = [math.inf if bound is None else bound for bound in self.high]
-        return Box(np.array(self.x0), np.array(low), np.array(high), np.array(self.steps))
+        return Box(start, np.array(low), np.array(high), scale * np.array(self.steps))
 
     def describe(self) -> Any:
         return SimpleNamespace(note="a plain function")
@@ -151,6 +152,7 @@ class Findings:
     values: list[float] = field(default_factory=list)  # Of a generation that the budget has cut short.
     widest: float = 0.0  # The largest range of values within a generation.
     settled: int = 0  # The latest generations in a row whose values agreed.
+    restarts: int = 0
 
 
 class Minimizer(Algorithm):
@@ -161,11 +163,15 @@ class Minimizer(Algorithm):
 
     def __init__(self, settings: Minimization, host: Host) -> None:
         super().__init__(settings, host)
-        self.box = settings.box()
-        self.search = make_search(settings.search, np.zeros(len(self.box.steps)), settings.seed)
         self.found = Findings()
+        self._start_search(np.array(settings.x0))
         self._budget = settings.stop.env_steps or sys.maxsize
         self._call_seconds: float | None = None
+
+    def _start_search(self, start: np.ndarray) -> None:
+        """Each restart takes steps a tenth as long, so that it stays near its start."""
+        self.box = self.settings.box(start, 0.1**self.found.restarts)
+        self.search = make_search(self.settings.search, np.zeros(len(self.box.steps)), self.settings.seed)
 
     def step(self) -> Iteration:
         found = self.found
@@ -225,6 +231,8 @@ class Minimizer(Algorithm):
                 found.values = []
                 self.search.tell(population, -values if np.isfinite(values).any() else np.zeros(size))
                 done.stage = "diverged" if np.abs(offsets).max() > FAR else self._convergence(points, values)
+                if done.stage == "converged" and self._restart_if_beaten(values):
+                    done.stage = None
 
     def _note(self, points: np.ndarray, results: list[Timed], done: Iteration) -> list[float]:
         """Add the calls at these points to the findings, and give their values."""
@@ -253,20 +261,35 @@ class Minimizer(Algorithm):
             return None
         extent = float(np.ptp(finite))
         found.widest = max(found.widest, extent)
-        agree = extent <= TOLERANCE * min(1, found.widest) + ROUNDING * abs(finite[0])
-        found.settled = found.settled + 1 if agree else 0
+        found.settled = found.settled + 1 if extent <= self._value_tolerance(finite) else 0
         if found.settled >= PATIENCE:
             return "converged" if found.widest else "flat"
         points = points[:, self.box.free]
         close = np.ptp(points, axis=0) <= TOLERANCE * np.minimum(1, self.box.steps) + ROUNDING * np.abs(points[0])
         return "converged" if close.all() else None
 
+    def _restart_if_beaten(self, values: np.ndarray) -> bool:
+        """A search can settle in a worse valley than its best point lies in. That point is then no minimum yet."""
+        found = self.found
+        finite = values[np.isfinite(values)]
+        doubt = 100 * (np.ptp(finite) + self._value_tolerance(finite))
+        if found.x is None or found.restarts == RESTARTS or finite.min() - found.fun <= doubt:
+            return False
+        found.restarts += 1
+        found.settled = 0
+        self._start_search(found.x)
+        return True
+
+    def _value_tolerance(self, finite: np.ndarray) -> float:
+        return TOLERANCE * min(1, self.found.widest) + ROUNDING * abs(finite[0])
+
     def policy(self) -> None:
         return None
 
     def state(self) -> Tree:
-        return {"search": self.search.state(), "found": asdict(self.found)}
+        return {"start": self.box.start, "search": self.search.state(), "found": asdict(self.found)}
 
     def load(self, state: Tree) -> None:
-        self.search.load(state["search"])
         self.found = Findings(**state["found"])
+        self._start_search(state["start"])
+        self.search.load(state["search"])
