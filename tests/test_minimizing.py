@@ -81,6 +81,12 @@ def test_a_run_that_is_resumed_in_mid_generation_ends_as_an_unbroken_one(minimiz
     assert whole.fun < bowl(np.array([2, 2])) / 2
 
 
+def test_the_plot_shows_the_value_falling(minimize):
+    result = minimize(bowl, [2, 2], budget=60)
+    values = result.run.plot(log="y").axes[0].lines[0].get_ydata()
+    assert (values[0], values[-1]) == (bowl(np.array([2, 2])), result.fun)
+
+
 def test_the_seed_decides_the_result(minimize):
     assert minimize(bowl, [2, 2], budget=30, seed=1).fun != minimize(bowl, [2, 2], budget=30).fun
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from raywm.algorithms.minimize import NAME as MINIMIZE
 from raywm.errors import InputError, nearest
 from raywm.reports.differences import differing, tell_apart
 from raywm.reports.used import Masker, as_asked, code_digest, inputs_digest, without_unread
@@ -105,6 +106,11 @@ def _open(source: str | os.PathLike[str] | Run) -> Run:
         if os.path.isdir(source) and any(os.path.isfile(f"{each.path}/run.json") for each in os.scandir(source)):
             raise InputError(f"{error} To take the runs inside it, write {os.path.join(source, '*')}") from None
         raise
+
+
+def minimizes(runs: Runs) -> bool:
+    """Whether all are runs of `raywm.minimize`, which have a function's values in place of returns."""
+    return {trial.record().experiment["algorithm"] for run in runs for trial in _open(run).trials[:1]} == {MINIMIZE}
 
 
 def _numeric(table: pa.Table) -> list[str]:

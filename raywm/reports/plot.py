@@ -12,7 +12,7 @@ from raywm.errors import InputError, nearest
 from raywm.reports import figures, lineage
 from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.figures import Line
-from raywm.reports.groups import Group, Runs, Say, by_env, read_groups
+from raywm.reports.groups import Group, Runs, Say, by_env, minimizes, read_groups
 from raywm.reports.output import destination, replacing, write_csv
 
 X_NAMES = {"steps": "env_steps", "time": "seconds", "iterations": "iteration", "imagined": "imagined_steps"}
@@ -47,6 +47,10 @@ def plot(
         raise InputError(f"unknown axis {x!r}. {nearest(x, ['auto', *X_NAMES])}", "--x")
 
     labels = [labels] if isinstance(labels, str) else labels
+    runs = list(runs)
+    of_functions = minimizes(runs)
+    if of_functions and metric == "eval_return":
+        metric = "best_value"
     groups = read_groups(runs, say, metric, timed=x == "seconds", labels=labels)
     if x == "auto":
         x = figures.moving_axis(groups, metric)
@@ -58,6 +62,8 @@ def plot(
         figure, places = _frame(panels, groups)
         for axes, (env, lines) in zip(places, panels.items(), strict=True):
             figures.draw(axes, lines, x, figures.metric_label(metric), log=log, baselines=baselines)
+            if of_functions and x == "env_steps":
+                axes.set_xlabel("calls of the function")
             axes.set_title(figures.printable(env, 40), loc="left", fontweight="bold")
             if smooth > 1 or any(line.curve.seeds.max() > 1 for line in lines):
                 axes.set_title(how, loc="right", fontsize=7.5, color="#666666")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from raywm import __version__, stored, upgrade
-from raywm.algorithms.experiment import Experiment, StopSettings
+from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment, registration
 from raywm.data.store import Store
 from raywm.errors import InputError
@@ -156,7 +156,7 @@ class Session:
     def _pass_on_changes(self, trial: TrialFolder) -> None:
         record = trial.record()
         wanted = self.plan.resolve({key: record.values[key] for key in self.plan.spaces})
-        limits_changed = wanted.stop != StopSettings.parse(record.experiment["stop"])
+        limits_changed = wanted.stop != wanted.stop.parse(record.experiment["stop"])
         record.experiment |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
         trial.write_record(record)
         status = trial.status()
