@@ -7,6 +7,7 @@ from benchmarks.cem_rl_speed import Plain
 from benchmarks.mppve_speed import flatten
 from raywm.algorithms.base import TimeUp
 from raywm.algorithms.cem_rl.actor_phase import ActorPhase
+from raywm.algorithms.off_policy.settings import ActorSettings
 from raywm.algorithms.td3.learner import Trainee
 from raywm.errors import InputError, RunError
 from raywm.models.layout import initial
@@ -32,7 +33,9 @@ def test_stacked_actors_equal_separate_ones_and_stay_on_their_device():
     rng, actor = np.random.default_rng(0), (1, 16, 16, 1)
     factories = [build("cem-rl", seed=seed, precision="fp32").td3.critic_factory for seed in range(3)]
     critics = [factory.build() for factory in factories]
-    phase = ActorPhase(actor, "tanh", factories[0], rng.random((99, 1), np.float32), 70, 32, 1e-3)
+    phase = ActorPhase(
+        actor, ActorSettings(activation="tanh"), factories[0], rng.random((99, 1), np.float32), 70, 32, 1e-3
+    )
     members = initial(actor, 3, rng)
     alone = [phase.train(members[i], [critics[i]], [i]).numpy() for i in range(3)]
     np.testing.assert_allclose(phase.train(members, critics, range(3)), alone, atol=1e-4)

@@ -61,6 +61,19 @@ def test_the_actor_waits_for_its_critic_and_resumes_without_the_file(launch, tmp
     assert last(raywm.resume(waiting.path, {"stop.iterations": waits + 1})) == last(whole)
 
 
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+def test_the_anchor_holds_the_actions_near_the_given_ones(launch, tmp_path, algorithm):
+    given, policy = steering(tmp_path, kind="linear")
+    observations = np.random.default_rng(0).uniform(-100, 100, (20, 2))
+
+    def gap(anchor):
+        run = launch(tiny(algorithm, REACH, iterations=10, policy=policy | {"anchor": anchor}, actor_lr=0.01))
+        moved = run.policy("last")
+        return np.mean([np.abs(moved.act(each) - given.act(each)) for each in observations])
+
+    assert gap(100) < gap(0) / 3
+
+
 def test_sacs_own_statistics_leave_the_policy_as_it_was(launch, tmp_path):
     given, policy = steering(tmp_path, **LIKE_SAC)
     run = launch(tiny("sac", REACH, policy=policy, normalise=True))

@@ -24,6 +24,7 @@ class Actor(MLP):
         precision: str,
     ) -> None:
         super().__init__(widths, parameters, settings.activation, device, precision)
+        self._actions = actions
         self._clipped = actions if settings.squash == "clip" else 0
 
     def outputs(self, x: Tensor) -> Tensor:
@@ -31,6 +32,13 @@ class Actor(MLP):
         if not self._clipped:
             return y
         return torch.cat([y[..., : self._clipped].clamp(-EDGE, EDGE).atanh(), y[..., self._clipped :]], -1)
+
+    def distance_loss(self, anchor: "Actor", x: Tensor, values: Tensor) -> Tensor:
+        """The squared gap to another actor's actions, in units of the critic's values (Fujimoto and Gu 2021)."""
+        with torch.no_grad():
+            theirs = anchor.outputs(x)[..., : self._actions].tanh()
+        mine = self.outputs(x)[..., : self._actions].tanh()
+        return values.detach().abs().mean() * (mine - theirs).square().mean()
 
 
 class GivenStandardiser(Standardiser):

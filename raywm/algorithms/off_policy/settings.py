@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from raywm import seeds, spaces
 from raywm.algorithms.base import Host
@@ -53,6 +53,9 @@ class ActorSettings(InitSettings):
     """Activation of its hidden layers."""
     squash: Literal["tanh", "clip"] = "tanh"
     """How its outputs are brought into [-1, 1]. `clip` is for a `policy.init` that was trained so."""
+
+    anchor: NonNegativeFloat = 0.2
+    """With `init`, how strongly training holds the actions near that policy's, as a critic may mislead. 0 is off."""
 
     def network(self, inputs: int, outputs: int) -> Network:
         layers: Tree = {"kind": "mlp", "hidden": self.hidden} if self.hidden else {"kind": "linear"}

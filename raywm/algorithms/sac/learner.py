@@ -59,7 +59,7 @@ class SoftLearner:
         widths = (layout.observations, *settings.policy.hidden, 2 * layout.actions)
         start = _with_log_stds(given, widths[-2]) if given else initial(widths, 1, rng)[0]
         self.actor = Actor(settings.policy, widths, layout.actions, start, device, precision)
-        self._given = given
+        self._anchor = Actor(settings.policy, widths, layout.actions, start, device, precision) if given else None
         normaliser = given.normaliser if given else None
         self.network = GaussianNetwork(settings.policy.network(layout.observations, layout.actions), normaliser)
         self.critic = settings.critic_factory(layout, rng, device, precision).build()
@@ -89,14 +89,15 @@ class SoftLearner:
 
     def observe(self, observations: np.ndarray) -> None:
         """New statistics would change how a given policy acts, so it has them fitted once and undone in its weights."""
-        if not self.settings.normalise or (self._given and self.standardise.is_fitted):
+        if not self.settings.normalise or (self._anchor and self.standardise.is_fitted):
             return
         self.standardise.fit(observations)
-        if self._given:
+        if self._anchor:
             shift, scale = self.standardise.affine.cpu().numpy()
             inverse = Standardiser(len(shift), "cpu")
             inverse.load(np.stack([-shift / scale, 1 / scale]))
             self.actor.assign(inverse.folded_into(self.actor.numpy(), self.actor.widths[1]))
+            self._anchor.assign(self.actor.numpy())
 
     def actor_parameters(self) -> np.ndarray:
         return self.standardise.folded_into(self.actor.numpy(), self.actor.widths[1])
@@ -145,6 +146,9 @@ class SoftLearner:
         """A step for the actor that chose these actions, and one for α. Gives the `ACTOR_MEASURES`."""
         values = self.values(observations, actions).amin(0)
         loss = actor_loss(values, log_densities, self.alpha).mean()
+        if self._anchor:
+            distance = self.actor.distance_loss(self._anchor, self.standardise(observations), values)
+            loss = loss + self.settings.policy.anchor * distance
         minimise(self._actor_adam, loss, self.settings.actor_grad_clip)
         log_densities = log_densities.detach()
         if self.settings.tune_alpha:
@@ -156,12 +160,15 @@ class SoftLearner:
             "actor": self.actor.numpy(),
             "critics": snapshot(self.critic),
             "standardiser": self.standardise.state(),
+            **({"anchor": self._anchor.numpy()} if self._anchor else {}),
             "log_alpha": self.log_alpha.item(),
             "adams": [optimiser_state(self._actor_adam), optimiser_state(self._alpha_adam)],
         }
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
+        if self._anchor:
+            self._anchor.assign(state["anchor"])
         restore(self.critic, state["critics"])
         self.standardise.load(state["standardiser"])
         self.log_alpha.detach().fill_(state["log_alpha"])

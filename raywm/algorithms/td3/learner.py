@@ -30,6 +30,8 @@ class Trainee:
         self.target = td3.make_actor(parameters).frozen()
         self.updates = 0  # Of the critic, while this actor was in training.
         self._critic = td3.critic
+        self._anchor = td3.anchor
+        self._anchor_weight = td3.settings.policy.anchor
         self.adam = adam(self.actor.parameters, lr=td3.settings.actor_rate(td3.settings.actor_lr, clock))
         self._graphs = Graphs()
 
@@ -38,7 +40,10 @@ class Trainee:
 
     def _policy_gradient_step(self, observations: Tensor) -> None:
         values = self._critic.value(observations, self.actor.outputs(observations).tanh(), True)
-        minimise(self.adam, actor_loss(values))
+        loss = actor_loss(values)
+        if self._anchor:
+            loss = loss + self._anchor_weight * self.actor.distance_loss(self._anchor, observations, values)
+        minimise(self.adam, loss)
 
     def state(self) -> Tree:
         networks = {"actor": self.actor.numpy(), "target": self.target.numpy()}
@@ -71,6 +76,7 @@ class TD3Updates:
         rng = seeds.rng(settings.seed, seeds.Purpose.INIT, 1)
         self.critic_factory = settings.critic_factory(layout, rng, device, precision)
         self.critic = self.critic_factory.build()
+        self.anchor = self.make_actor(given.parameters) if given else None
 
     def first_actor(self) -> np.ndarray:
         if self._given:
