@@ -1,6 +1,7 @@
 import pytest
 
 import raywm
+from tests.algorithms.test_world_models import CHASE, TINY
 from tests.algorithms.tiny import SETTINGS, tiny
 from tests.helpers import column, last
 
@@ -21,3 +22,10 @@ def test_validation_plays_its_own_environment_and_leaves_training_alone(launch, 
 def test_an_environment_that_the_policy_cannot_play_is_refused(launch, key, keyword, cause):
     with pytest.raises(raywm.InputError, match=cause):
         launch(tiny("es", PAID), {f"{key}.kwargs.{keyword}": 2})
+
+
+def test_world_models_validate_in_their_own_environment(launch):
+    plain = launch(CHASE, TINY)
+    short = launch(CHASE, TINY | {"eval.env.max_steps": 2})
+    assert column(short, "eval_steps")[-1] < column(plain, "eval_steps")[-1]
+    assert last(short) == last(plain)
