@@ -77,9 +77,9 @@ def product_rate(precision: str) -> float:
 def measured(algorithm: Any) -> tuple[int, float]:
     """Only samples under this function count. World Models go through every stage, and on to a few generations."""
     steps, began = 0, time.process_time()
-    staged, generations = hasattr(algorithm, "stage"), max(1, (algorithm.settings.stop.iterations or 0) // SHRINK)
+    staged, generations = hasattr(algorithm, "cursor"), max(1, (algorithm.settings.stop.iterations or 0) // SHRINK)
     while algorithm.evolution.search.generation < generations if staged else time.process_time() < began + SECONDS:
-        steps += algorithm.step().get("env_steps", 0)
+        steps += algorithm.step().env_steps
     return steps, time.process_time() - began
 
 
@@ -99,7 +99,7 @@ def child(name: str) -> dict[str, float]:
         algorithm = build(name, changes := shortened(settings), Path(scratch, "timed"))
         with one_thread():  # torch may have been imported since
             if settings.algorithm != "world-models":
-                while "plan_value" not in algorithm.step() and settings.algorithm == "mppve":
+                while "plan_value" not in algorithm.step().metrics and settings.algorithm == "mppve":
                     pass
             if settings.algorithm in ("cem-rl", "mppve"):
                 count_mlp_operations(total)

@@ -3,8 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -45,6 +45,14 @@ class Iteration:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # The user is shown each of these once.
 
+    @classmethod
+    def from_row(cls, row: Tree) -> Self:
+        """A user's algorithm may return its metrics as a dict, with these names among them."""
+        named = {name: row[name] for name in ("env_steps", "imagined_steps", "stage", "stage_progress") if name in row}
+        said = {f"{name}s": [row[name]] for name in ("note", "warning") if row.get(name)}
+        metrics = {name: value for name, value in row.items() if name not in (*named, "note", "warning")}
+        return cls(metrics=metrics, **named, **said)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -82,8 +90,7 @@ class Algorithm(ABC):
             self.described = self.described.in_stage(self.settings.env.at(clock))
         done = self.step()
         if not isinstance(done, Iteration):
-            named = {each.name: done.pop(each.name) for each in fields(Iteration) if each.name in done}
-            done = replace(Iteration(metrics=done), **named)
+            done = Iteration.from_row(done)
         done.metrics = stage | done.metrics
         return done
 

@@ -78,6 +78,7 @@ class Plan:
         self.step_seconds: float | None = None  # The cost of a real step. A run keeps what its launch measured.
         self._parsed: dict[str, Experiment] = {}  # Each configuration's settings, by its values as JSON.
         self._checked: set[str] = set()
+        self._unknown: dict[str, UnknownSetting] = {}
         self._lacking: dict[str, dict[str, None]] = {}  # By dotted key, the compared algorithms that have no such key.
         code.activate()
         with self.located():
@@ -132,8 +133,17 @@ class Plan:
                 lacking[document.values["algorithm"]] = None
                 before = copy.deepcopy(document.values)
                 document.set(str(error.key), None, "")
-                if len(lacking) == len(self.spaces["algorithm"].values) or document.values == before:
+                if document.values == before:
                     raise
+                self._unknown.setdefault(str(error.key), error)
+                for key, refusal in self._unknown.items():
+                    if self._nobody_has(key):
+                        raise refusal from None
+
+    def _nobody_has(self, key: str) -> bool:
+        """An algorithm that lacks a group lacks every key in it."""
+        related = [names for other, names in self._lacking.items() if f"{key}.".startswith(f"{other}.")]
+        return len(set().union(*related)) == len(self.spaces["algorithm"].values)
 
     def resolve(self, values: Mapping[str, Any]) -> Experiment:
         """The same, completed by what the check found: all that a trial records, and runs with."""

@@ -157,15 +157,18 @@ class Session:
         record = trial.record()
         wanted = self.plan.resolve({key: record.values[key] for key in self.plan.spaces})
         limits_changed = wanted.stop != wanted.stop.parse(record.experiment["stop"])
-        record.experiment |= {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
-        trial.write_record(record)
         status = trial.status()
         # Only new limits ask a trial that has ended to train on. One that the scheduler cut never does.
-        if status.state == "done" and (status.cut or not limits_changed or wanted.stop.reached(status)):
-            return
-        if status.state == "done":
-            trial.end_mark.unlink(missing_ok=True)
-        trial.update_status(state="stopped", reason=None, notes=[], warnings=[], error=None)
+        stays_done = status.state == "done" and (status.cut or not limits_changed or wanted.stop.reached(status))
+        if not stays_done:
+            if status.state == "done":
+                trial.end_mark.unlink(missing_ok=True)
+            trial.update_status(state="stopped", reason=None, notes=[], warnings=[], error=None)
+        changes = {key: value for key, value in wanted.dump().items() if key in RESUMABLE}
+        if not (self.plan.document.values.get("resources") or {}).get("threads"):  # A result depends on it.
+            changes["resources"]["threads"] = record.experiment["resources"].get("threads")
+        record.experiment |= changes
+        trial.write_record(record)  # Last, so that after a kill the limits still count as changed.
 
     def settings(self, trial: TrialFolder) -> Experiment:
         """What a trial runs with: the plan's own object or, for a trial of an earlier session, its record."""

@@ -73,6 +73,7 @@ class Trial:
         self._report = report
         self._awaits_validations = supervised or settings.stop.reads_validations
         self._time = TimeLimit(60 * (settings.stop.minutes or math.inf))
+        self._out_of_time = False
         self._pace = Pace()
         self._best_policy: bytes | None = None
         self._validating: bytes | None = None  # The policy whose validation is playing.
@@ -86,6 +87,7 @@ class Trial:
             self._checkpoints = Checkpoints(folder.path / "checkpoints", settings.checkpoint.keep)
             with one_thread():
                 self.algorithm = build(settings, self.store)
+                self.algorithm.limit_waits(math.inf)  # The pool may hold the limit of a trial before this one.
                 if self._checkpoints.paths() or folder.status().iteration or len(folder.metrics):
                     self._restore()
                 else:
@@ -148,8 +150,9 @@ class Trial:
         return self._validated_at == self.status.iteration
 
     def _limit_reached(self) -> str | None:
-        out_of_time = self.status.seconds >= self._time.training_ends
-        return self.settings.stop.reached(self.status) or ("minutes" if out_of_time else None)
+        # It stays so, even if the last validation then proves shorter than the time that was kept for it.
+        self._out_of_time |= self.status.seconds >= self._time.training_ends
+        return self.settings.stop.reached(self.status) or ("minutes" if self._out_of_time else None)
 
     def _reason_to_end(self) -> str | None:
         return self._limit_reached() or ("callback" if self.folder.ends_by(self.status.iteration) else None)
@@ -249,18 +252,24 @@ class Trial:
     def _finish_validation(self) -> None:
         """Wait for the one that is playing, if any, and write the rows that were held for it."""
         policy, self._validating = self._validating, None
-        evaluation = None
         if policy:
-            with self._validation_time():
-                evaluation = self.algorithm.finish_validation()
-        if policy and evaluation:
-            best_before = self.status.best_rank
-            self._time.validation = self.status.seconds - self._validation_began
-            record_validation(evaluation, self._time.validation, self._rows, self.status, self.settings)
-            if self.status.best_rank != best_before:
-                self._keep_as_best(policy)
+            self._take_validation(policy)
         while self._rows:
             self._log.add(self._rows.pop(0))
+
+    def _take_validation(self, policy: bytes) -> None:
+        ended_unseen = not self._is_validated and self.algorithm.validation_is_done()
+        evaluation = None
+        with self._validation_time():
+            evaluation = self.algorithm.finish_validation()
+        if not evaluation:
+            return
+        seconds = self.status.seconds - self._validation_began
+        self._time.validation = min(self._time.validation, seconds) if ended_unseen else seconds
+        best_before = self.status.best_rank
+        record_validation(evaluation, seconds, self._rows, self.status, self.settings)
+        if self.status.best_rank != best_before:
+            self._keep_as_best(policy)
 
     @contextlib.contextmanager
     def _validation_time(self) -> Iterator[None]:

@@ -182,3 +182,5 @@ def test_compared_algorithms_take_their_own_settings_and_validate_at_the_same_st
 def test_a_key_that_none_of_the_compared_algorithms_has_is_refused():
     with pytest.raises(raywm.InputError, match="gama: unknown setting"):
         load_plan(COMPARISON | {"gama": 0.9}).check()
+    with pytest.raises(raywm.InputError, match=r"search\.sigmaa: unknown setting"):
+        load_plan(COMPARISON | {"search": {"method": "ars", "sigmaa": 0.1}}).check()

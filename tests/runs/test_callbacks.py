@@ -3,6 +3,7 @@ import os
 import pytest
 
 import raywm
+from raywm.runs.watchers.memory import Remembered
 from tests.helpers import cli, last, toy
 
 
@@ -106,3 +107,24 @@ def test_after_a_kill_ended_trials_stay_ended_and_watchers_keep_their_counts(wri
             assert trial.policy_path(which).read_bytes() == unbroken.policy_path(which).read_bytes()
     assert b"not-for-the-file" not in (run.path / "watchers" / "Counting-1.pkl").read_bytes()
     assert [status.iteration for status in raywm.resume(run).statuses()] == [5, 5]
+
+
+def test_a_watchers_dicts_are_kept_key_by_key(tmp_path):
+    class Poster:
+        def __init__(self):
+            self.state = {"password": "open sesame", "waiting": {"first": 1}, "rows": 0}
+
+        def on_end(self, trial):
+            self.state["rows"] += 1
+            self.state["seen"] = {"inner": [3]}
+            del self.state["waiting"]["first"]
+
+    path = tmp_path / "poster.pkl"
+    before = Remembered(Poster())
+    before.keep_in(path)
+    before.on_end(None)
+    assert b"sesame" not in path.read_bytes()
+    for _ in range(2):
+        after = Remembered(Poster())
+        assert after.keep_in(path)
+        assert after.watcher.state == {"password": "open sesame", "waiting": {}, "rows": 1, "seen": {"inner": [3]}}

@@ -14,10 +14,10 @@ from raywm.algorithms.cem_rl.actor_phase import ActorJob, ActorPhase
 from raywm.algorithms.cem_rl.settings import CEMRLExperiment
 from raywm.algorithms.off_policy.algorithm import Metrics, OffPolicy, require_finite
 from raywm.algorithms.off_policy.critics import follow_schedule, restore, show_rewards, snapshot
-from raywm.algorithms.off_policy.timing import seconds_each
 from raywm.algorithms.returns import FLAT
 from raywm.algorithms.td3.learner import TD3Updates, Trainee
 from raywm.algorithms.td3.settings import DRAWN
+from raywm.algorithms.timing import seconds_each
 from raywm.data.replay import Replay
 from raywm.errors import RunError
 from raywm.infos import mean_info

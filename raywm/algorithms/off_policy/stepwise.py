@@ -18,7 +18,7 @@ from raywm.algorithms.off_policy.collector import Collector
 from raywm.algorithms.off_policy.critics import show_rewards
 from raywm.algorithms.off_policy.explorer import Explorer
 from raywm.algorithms.off_policy.settings import StepwiseExperiment
-from raywm.algorithms.off_policy.timing import made_up_segment, seconds_each
+from raywm.algorithms.timing import made_up_segment, seconds_each
 from raywm.data.episode import Episode
 from raywm.errors import RunError
 from raywm.infos import mean_info

@@ -94,6 +94,16 @@ class PPOLearner:
         with torch.no_grad():
             return torch.stack([actor_loss, critic_loss, entropy, losses.divergence(log_ratios).mean()])
 
+    def rehearse(self) -> None:
+        """The work of an update, on blank inputs. It is for timing, and spoils the learner."""
+        settings = self._settings
+        rows = min(settings.batch_size, settings.envs * settings.segment_steps)
+        seen = torch.zeros(rows, self.network.inputs)
+        observations = torch.zeros(rows, settings.described.inputs)
+        self._adam.zero_grad()
+        (self._outputs(seen).sum() + self.critic(observations).sum()).backward()
+        self._adam.step()
+
     def _outputs(self, seen: Tensor) -> Tensor:
         outputs = self.actor(seen)
         if self.network.settings.squash == "tanh":

@@ -1,6 +1,5 @@
 """Settings of `algorithm: ppo`. Importing this loads no torch."""
 
-import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from raywm import spaces
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
+from raywm.algorithms.timing import seconds_each
 from raywm.algorithms.training_world import WithIntegrator, WithTasks
 from raywm.algorithms.warm_start import InitSettings, WarmStartable, network_settings
 from raywm.errors import InputError, nearest
@@ -18,6 +18,8 @@ from raywm.policies.choice import Chooser
 from raywm.policies.inputs import leaves
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.policy import Policy
+from raywm.rollouts.pool import one_thread
+from raywm.rollouts.streams import count_blocks
 from raywm.schedules import Length, Rate
 from raywm.settings import Fraction, Settings, Widths
 from raywm.stored import Tree
@@ -94,7 +96,7 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
 
     learns_with_torch: ClassVar[bool] = True
     eval_every: ClassVar[int] = 25
-    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "tasks", "envs", "block", "lag")
+    structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "tasks", "envs", "block", "lag", "std")
 
     def fitted_to(self, step_seconds: float | None) -> Self:
         """Cheap steps are spent freely, in wide batches. Costly ones are spread over workers, and learned from more."""
@@ -160,8 +162,15 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
         described = self.described
         return Chooser.find(described.observation_space, described.action_space, self.policy.sample, self.policy.mask)
 
+    def time_learning(self) -> float:
+        from raywm.algorithms.ppo.learner import PPOLearner
+
+        with one_thread():
+            update = seconds_each(PPOLearner(self, "cpu").rehearse)
+        return update * self.epochs / min(self.batch_size, self.envs * self.segment_steps)
+
     def size(self, described: EnvDescription) -> Sizing:
-        self.integrated_world(described)
+        world = self.integrated_world(described)
         chooser = self.chooser()
         if chooser and chooser.rule.observation_mask in self.privileged_keys():
             raise InputError("holds the action mask, which the policy needs in order to act.", "critic.privileged")
@@ -174,7 +183,7 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
         steps = self.envs * self.segment_steps
         memory = 40 * steps * (described.inputs + actor.outputs) + 16 * (actor.size + self.critic_network().size)
         require_memory(memory, f"an iteration of {steps:,} steps", "envs")
-        jobs = math.ceil(self.envs / self.block)
+        jobs = count_blocks(world, self.envs, self.block)
         notes = [f"An iteration is {self.segment_steps} steps of {self.envs} live episodes, in {jobs} jobs."]
         notes += [f"Only the critic sees the observation's {key}." for key in self.privileged_keys()]
         return Sizing(

@@ -13,7 +13,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from raywm import stored, user_code
+from raywm import stored, upgrade, user_code
 from raywm.algorithms.experiment import Experiment
 from raywm.algorithms.registry import parse_experiment
 from raywm.data.store import Store
@@ -53,6 +53,7 @@ def mutated(record: TrialRecord, values: Tree) -> TrialRecord:
     document = Document(copy.deepcopy(record.experiment))
     for key, value in values.items():
         document.set(key, value, "pbt")
+    upgrade.renamed_keys(document.values)
     parse_experiment(document.values)
     return replace(record, values=values, experiment=document.values)
 

@@ -13,6 +13,7 @@ from raywm import stored
 from raywm.runs.watchers.base import Row, WatchedTrial, Watcher
 from raywm.user_code import variables
 
+Place = tuple[Any, ...]  # An attribute's name, then the keys that lead into its dicts.
 SAVING_SHARE = 0.05  # The most of the time that goes into saving a watcher.
 
 
@@ -38,9 +39,9 @@ class Remembered:
         self._path = path
         known = path.exists()
         if known:
-            self.seen, attributes = pickle.loads(path.read_bytes())
-            for name, data in attributes.items():
-                self._put_back(name, pickle.loads(data))
+            self.seen, changed = pickle.loads(path.read_bytes())
+            for place, data in changed.items():
+                self._put_back(place, data)
         self._save()
         return known
 
@@ -62,30 +63,45 @@ class Remembered:
 
     def _save(self) -> None:
         began = time.monotonic()
-        changed = {name: data for name, data in self._pickled() if data != self._as_built.get(name)}
-        changed = {name: data for name, data in changed.items() if not _holds_secret(data)}
+        now = dict(self._pickled())
+        changed = {place: data for place, data in now.items() if data != self._as_built.get(place)}
+        kept = {place: data for place, data in changed.items() if not _holds_secret(data)}
+        removed = dict.fromkeys(place for place in self._as_built.keys() - now.keys() if len(place) > 1)
         self._path.parent.mkdir(exist_ok=True)
-        stored.write_atomic(self._path, pickle.dumps((self.seen, changed)))
+        stored.write_atomic(self._path, pickle.dumps((self.seen, kept | removed)))
         self._save_at = began + (time.monotonic() - began) / SAVING_SHARE
 
-    def _pickled(self) -> Iterator[tuple[str, bytes]]:
+    def _pickled(self) -> Iterator[tuple[Place, bytes]]:
         attributes = {**vars(type(self.watcher)), **getattr(self.watcher, "__dict__", {})}
         for name, value in attributes.items():
             if not name.startswith("__") and not hasattr(value, "__get__"):
-                # An open file or a connection cannot be kept, and is left as the constructor makes it.
-                with contextlib.suppress(Exception):
-                    yield name, cloudpickle.dumps(value)
+                yield from _entries((name,), value)
 
-    def _put_back(self, name: str, value: Any) -> None:
-        self._as_built.pop(name, None)
-        present = getattr(self.watcher, name, None)
-        # A list or a dict is filled in place, as the caller may hold it too.
+    def _put_back(self, place: Place, data: bytes | None) -> None:
+        """A list or a dict is filled in place, as the caller may hold it too. None is a key that was removed."""
+        holder = vars(self.watcher)
+        if hasattr(self.watcher, place[0]):
+            holder[place[0]] = getattr(self.watcher, place[0])  # It may be the class's.
+        for key in place[:-1]:
+            holder = holder.get(key, {})
+        if data is None:
+            holder.pop(place[-1], None)
+            return
+        value, present = pickle.loads(data), holder.get(place[-1])
         if type(present) is type(value) is list:
             present[:] = value
-        elif type(present) is type(value) is dict:
-            present.update(value)
-        else:
-            setattr(self.watcher, name, value)
+        elif not (type(present) is type(value) is dict):
+            holder[place[-1]] = value
+
+
+def _entries(place: Place, value: Any) -> Iterator[tuple[Place, bytes]]:
+    """A dict counts key by key, so that one changed key does not store the others."""
+    # An open file or a connection cannot be kept, and is left as the constructor makes it.
+    with contextlib.suppress(Exception):
+        yield place, cloudpickle.dumps({} if type(value) is dict else value)
+        if type(value) is dict:
+            for key, inner in value.items():
+                yield from _entries((*place, key), inner)
 
 
 def _holds_secret(data: bytes) -> bool:
