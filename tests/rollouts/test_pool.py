@@ -59,6 +59,6 @@ def test_on_wait_is_told_of_progress_between_jobs_and_may_abandon_them(monkeypat
     pool.on_wait = on_wait
     with pytest.raises(TimeoutError):
         list(pool.map([Inverse(1), Inverse(2), Inverse(0)]))
-    assert told == [(1, 3), (2, 3)]
+    assert told == [(0, 3), (1, 3), (2, 3)]
     assert "job_retries" not in pool.health().metrics
     assert pool.submit(Inverse(4)).result() == 0.25

@@ -155,6 +155,9 @@ def _patience(given: Any) -> Any:
     return given if isinstance(given, dict | PatienceSettings | None) else {"steps": given}
 
 
+_PATIENCE = BeforeValidator(_patience, json_schema_input_type=PatienceSettings | PositiveInt | None)
+
+
 def _controller(given: Any) -> Any:
     return {"kind": "linear", "normalise": False, **given} if isinstance(given, dict) else given
 
@@ -187,7 +190,7 @@ class WorldModelsExperiment(Evolving):
     """Where the controller evolves. It is always validated in the real environment."""
     dream: DreamSettings = DreamSettings()
     """The dream."""
-    patience: Annotated[PatienceSettings | None, BeforeValidator(_patience)] = None
+    patience: Annotated[PatienceSettings | None, _PATIENCE] = None
     """In collection and training, cut an episode that has earned nothing for a while."""
     rounds: RoundSettings = RoundSettings()
     """Collecting and fitting again."""

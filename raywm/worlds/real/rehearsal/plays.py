@@ -138,8 +138,13 @@ def _move_in(root: Path, files: Gathering | Code) -> Callable[[], Seen]:
 
 def _forget_modules(folders: list[Path]) -> None:
     """The caller may have imported the originals, which would stand in for any that the copy lacks."""
+    originals = set()
     for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
         file = str(getattr(module, "__dict__", {}).get("__file__"))
-        origins = tuple(os.path.join(each, name.partition(".")[0]) for each in folders)
-        if file.startswith(origins) and not is_library(name):
+        if file.startswith(tuple(os.path.join(each, package) for each in folders)) and not is_library(name):
+            originals.add(package)
+    # A package goes whole, since a folder in it with no `__init__.py` has no file to be known by.
+    for name in list(sys.modules):
+        if name.partition(".")[0] in originals and not is_library(name):
             del sys.modules[name]
