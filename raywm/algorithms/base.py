@@ -49,7 +49,7 @@ class Iteration:
     def from_row(cls, row: Tree) -> Self:
         """A user's algorithm may return its metrics as a dict, with these names among them."""
         named = {name: row[name] for name in ("env_steps", "imagined_steps", "stage", "stage_progress") if name in row}
-        said = {f"{name}s": [row[name]] for name in ("note", "warning") if row.get(name)}
+        said: Tree = {f"{name}s": [row[name]] for name in ("note", "warning") if row.get(name)}
         metrics = {name: value for name, value in row.items() if name not in (*named, "note", "warning")}
         return cls(metrics=metrics, **named, **said)
 

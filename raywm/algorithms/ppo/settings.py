@@ -8,6 +8,7 @@ from gymnasium import spaces as gym
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from raywm import spaces
+from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.timing import seconds_each
@@ -18,7 +19,7 @@ from raywm.policies.choice import Chooser
 from raywm.policies.inputs import leaves
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.policy import Policy
-from raywm.rollouts.pool import one_thread
+from raywm.rollouts.pool import LocalPool, one_thread
 from raywm.rollouts.streams import count_blocks
 from raywm.schedules import Length, Rate
 from raywm.settings import Fraction, Settings, Widths
@@ -163,10 +164,9 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
         return Chooser.find(described.observation_space, described.action_space, self.policy.sample, self.policy.mask)
 
     def time_learning(self) -> float:
-        from raywm.algorithms.ppo.learner import PPOLearner
-
         with one_thread():
-            update = seconds_each(PPOLearner(self, "cpu").rehearse)
+            algorithm: Any = self.build(Host(LocalPool(), None))  # type: ignore[arg-type]
+            update = seconds_each(algorithm.learner.rehearse)
         return update * self.epochs / min(self.batch_size, self.envs * self.segment_steps)
 
     def size(self, described: EnvDescription) -> Sizing:
