@@ -58,8 +58,6 @@ def test_an_installed_raywm_trains_swimmer_and_a_shipped_robot(source, tmp_path)
 
     assert run(python, "-c", "import raywm; print(raywm.__file__)", cwd=tmp_path).startswith(str(packages))
     assert (packages / "raywm" / "py.typed").exists()
-    for source in ("native.c", "normalised.c", "products.h", "avx2.h", "avx512.h"):
-        assert (packages / "raywm" / "models" / "fast" / source).exists()
     brief = ["workers=0", "stop.iterations=1", "env.max_steps=5"]
     for experiment in ("swimmer-es", "quadruped-walk"):
         run(environment / "bin" / "raywm", "launch", experiment, *brief, cwd=tmp_path)

@@ -149,6 +149,8 @@ class PrivateRay:
         if kind == "raylet":
             count = "--num_prestart_python_workers="  # Ray's is one for each core.
             command = [f"{count}{processes}" if word.startswith(count) else word for word in command]
+            # Another Ray on this machine may have the agent's usual port.
+            command = [re.sub(r"(?<= --listen-port=)\d+", "0", word) for word in command]
         if kind == "dashboard":
             command.remove("--gcs-is-passive")
             # It asks cloud-metadata addresses who hosts it unless its home has this file, and has sockets in TMPDIR.

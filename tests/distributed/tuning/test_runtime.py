@@ -63,6 +63,7 @@ def test_a_polite_stop_saves_on_one_core_with_a_long_tmpdir(write, tmp_path, sto
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests may run under nohup.
     )
     try:
         until(lambda: launcher.poll() is not None or any(tmp_path.glob("run/trials/*/last.safetensors")))

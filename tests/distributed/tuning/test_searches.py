@@ -65,7 +65,7 @@ def test_optuna_draws_valid_settings_under_asha_and_resumes(shared_ray, launch):
     assert {trial["state"] for trial in after.values()} == {"done"}
     assert len({trial["values"]["search.sigma"] for trial in after.values()}) == 5
     for trial in run.trials:
-        assert trial.metrics["sigma"][0].as_py() == trial.record()["values"]["search.sigma"]
+        assert trial.metrics["sigma"][0].as_py() == trial.record().values["search.sigma"]
 
 
 def test_asha_cuts_a_weak_configuration_for_good(shared_ray, write, tmp_path):
