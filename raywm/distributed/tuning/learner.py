@@ -144,7 +144,7 @@ class RemoteBuilder:
         submit = partial(self._actor.call.remote, settings.seed)
         pool = SimpleNamespace(health=lambda: _result(submit("pool.health")))
 
-        def limit_waits(seconds: float, show: Any) -> None:
+        def limit_waits(seconds: float, show: Any = None) -> None:
             submit("limit_waits", seconds)  # `show` writes to the run folder, which is on the head.
 
         # The store's actor lives for as long as the proxy holds its handle.
