@@ -10,4 +10,5 @@ scrape_configs:
       - url: http://127.0.0.1:8265/api/prometheus/sd
         refresh_interval: 5s
         authorization:
+          type: Bearer # older releases of Prometheus have no default here
           credentials_file: auth_token

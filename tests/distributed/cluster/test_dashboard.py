@@ -35,7 +35,7 @@ def test_a_run_shows_in_the_browser_and_in_prometheus(network, save):
         names = [f"shown/seed0/{actor}" for actor in ("driver", "rollout-0", "rollout-1", "server-0")]
         page = network.laptop.run(sys.executable, TESTS / "distributed" / "cluster" / "browse.py", url, *names)
         assert all(name in page for name in names)
-        until(lambda: network.head.run(sys.executable, "-c", _QUERY, *queries).strip() == str([True] * 8), pause=3)
+        until(lambda: network.head.run(sys.executable, "-c", _QUERY, *queries).strip() == str([True] * 8), 120, 3)
     finally:
         network.head.run("sh", "-c", f"kill {pid}")
         prometheus.communicate()
