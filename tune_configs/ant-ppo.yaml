@@ -1,4 +1,4 @@
-# PPO on Ant, from positions and velocities only, trained with a cheaper integrator.
+# PPO on Ant, from positions and velocities only, trained with a cheaper integrator. Estimate: 5 minutes of one core.
 algorithm: ppo
 env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
 stop: {env_steps: 2.6e6}

@@ -45,9 +45,9 @@ def test_outputs_and_gradients_equal_those_of_torch_modules(activation, precisio
 
 def test_a_member_is_a_rollout_network_as_it_is():
     flat, x = initial(WIDTHS, 1, np.random.default_rng(0)), normal(1500, 5)
-    network = ActorSettings(hidden=WIDTHS[1:-1]).network(5, 3, squashed=False)
+    network = ActorSettings(hidden=WIDTHS[1:-1]).network(5, 3)
     wanted = network.forward(network.unpack(flat), x.numpy()[None], [])[0][0]
-    np.testing.assert_allclose(MLP(WIDTHS, flat[0], "relu").frozen()(x), wanted, atol=1e-5)
+    np.testing.assert_allclose(MLP(WIDTHS, flat[0], "relu").frozen()(x).tanh(), wanted, atol=1e-5)
 
 
 def test_steps_on_the_flat_tensor_equal_those_on_layers_and_a_frozen_view_sees_its_steps():

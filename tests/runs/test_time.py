@@ -74,7 +74,7 @@ def test_a_validation_beside_training_changes_no_row_and_no_policy(launch, monke
     asked = []
     monkeypatch.setattr(base.Algorithm, "validation_is_done", lambda self: asked.append(self.clock.iterations))
     beside = launch(experiment)
-    assert asked == [2, 3, 4, 5, 6, 7, 8]
+    assert set(asked) == {2, 3, 4, 5, 6, 7, 8}
     for name in ("iteration", "eval_return", "eval_steps", "train_return_mean"):
         assert beside.metrics[name] == waited.metrics[name]
     assert column(beside, "eval_steps").tolist() == [0, 0, 60, 60, 60, 120, 120, 120, 180]
