@@ -6,6 +6,8 @@ from benchmarks.time_to_score import median_run
 from scripts.measured import column, duration, median, pooled, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
+    "scores-halfcheetah-ppo": "The simulator",
+    "scores-walker2d-ppo": "The simulator, with a cheaper integrator",
     "scores-walker2d-es": "The simulator, with a cheaper integrator",
     "scores-ant-es": "The simulator, with a cheaper integrator",
     "scores-humanoid-sac": "The simulator",
