@@ -1,6 +1,7 @@
 """What a world is, and how one is described to a worker."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,3 +55,18 @@ class WorldSpec(Protocol):
         """The time limit, if there is one."""
 
     def open(self, models: Models) -> World: ...
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """The base of a spec that changes what another world gives, and keeps its sizes."""
+
+    inner: WorldSpec
+
+    @property
+    def width(self) -> int:
+        return self.inner.width
+
+    @property
+    def max_steps(self) -> int | None:
+        return self.inner.max_steps

@@ -7,21 +7,12 @@ from typing import Any
 import numpy as np
 
 from raywm.models.inference import Models
-from raywm.worlds.base import Step, World, WorldSpec, latest_info
+from raywm.worlds.base import Step, World, Wrapping, latest_info
 
 
 @dataclass(frozen=True)
-class Clipped:
-    inner: WorldSpec
+class Clipped(Wrapping):
     bounds: tuple[float, float]
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    @property
-    def max_steps(self) -> int | None:
-        return self.inner.max_steps
 
     def open(self, models: Models) -> World:
         return _ClippedWorld(self.inner.open(models), self.bounds)

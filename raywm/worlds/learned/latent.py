@@ -11,7 +11,7 @@ from raywm.models.inference import ModelRef, Models, Shared
 from raywm.policies.perception import Feature, Perception
 from raywm.seeds import EpisodeNoise, Purpose
 from raywm.spaces import Actions
-from raywm.worlds.base import Step, World, WorldSpec, latest_info
+from raywm.worlds.base import Step, World, Wrapping, latest_info
 
 LEAST_SURVIVAL = 0.01  # A dream with expected endings stops once it is less likely than this to be going on.
 
@@ -30,20 +30,7 @@ class PerceptionSpec:
 
 
 @dataclass(frozen=True)
-class _Wrapping:
-    inner: WorldSpec
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    @property
-    def max_steps(self) -> int | None:
-        return self.inner.max_steps
-
-
-@dataclass(frozen=True)
-class Perceived(_Wrapping):
+class Perceived(Wrapping):
     perception: PerceptionSpec
 
     def open(self, models: Models) -> World:
@@ -76,7 +63,7 @@ class _PerceivedWorld:
 
 
 @dataclass(frozen=True)
-class Impatient(_Wrapping):
+class Impatient(Wrapping):
     """A training shortcut: cuts an episode that has earned nothing for `patience` actions."""
 
     patience: int
