@@ -30,7 +30,7 @@ def main() -> None:
             while replay.added < settings.stop.env_steps:
                 replay.add(rng.choice(played, PIECE))
         for start in range(0, len(imagined._rows), PIECE):
-            imagined._rows[start : start + PIECE] = played[0, : algorithm.layout.width]
+            imagined._rows.numpy()[start : start + PIECE] = played[0, : algorithm.layout.width]
         imagined._counts[:], real.steps = imagined._slot_size, int(settings.stop.env_steps)
         filled = peak_mb()
         algorithm.refit(algorithm.ensemble)

@@ -209,15 +209,13 @@ def plain(algorithm, steps):
 
     def update():
         batches, states = algorithm.sample(rng)
-        oracle.evaluate_plans(learner.tensor(batches), learner.draw(batches[..., 0].size, rng))
-        oracle.improve_plans(learner.tensor(states), learner.draw(len(states), rng), 1)
+        oracle.evaluate_plans(batches, learner.draw(batches[..., 0].numel(), rng))
+        oracle.improve_plans(states, learner.draw(len(states), rng), 1)
 
     examples = algorithm.examples()
     picks = rng.integers(len(examples.inputs), size=(settings.dynamics.networks, settings.dynamics.batch_size))
     batch = learner.tensor(examples.inputs[picks]), learner.tensor(examples.targets[picks])
-    starts = learner.tensor(
-        algorithm.real.windows.sample(settings.rollouts.starts, rng)[:, : learner.layout.observations]
-    )
+    starts = algorithm.real.windows.sample(settings.rollouts.starts, rng, "cpu")[:, : learner.layout.observations]
     update()
     ensemble.update(*batch)
     fit = 300 * seconds(lambda: ensemble.update(*batch), 30)

@@ -8,6 +8,16 @@ import numpy as np
 from raywm.data.episode import Episode
 
 
+def _side_by_side(parts: list[Any]) -> Any:
+    """Arrays or tensors, joined along their second axis."""
+    if isinstance(parts[0], np.ndarray):
+        with np.errstate(over="ignore"):  # Callers drop the rows that are not finite.
+            return np.concatenate(parts, 1, dtype=np.float32)
+    import torch  # Settings need a layout, and reading them must not load torch.
+
+    return torch.cat(parts, 1)
+
+
 class Parts(NamedTuple):
     """Views of rows, in NumPy or torch."""
 
@@ -19,16 +29,16 @@ class Parts(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """N stretches of T steps."""
+    """N stretches of T steps, in NumPy or torch."""
 
-    observations: np.ndarray  # [N, T + 1, O]
-    actions: np.ndarray  # [N, T, A]
-    rewards: np.ndarray  # [N, T]
+    observations: Any  # [N, T + 1, O]
+    actions: Any  # [N, T, A]
+    rewards: Any  # [N, T]
 
-    def extended(self, next_observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> "Steps":
+    def extended(self, next_observations: Any, actions: Any, rewards: Any) -> "Steps":
         """With one more step at the end of each stretch."""
         pairs = zip(self, (next_observations, actions, rewards), strict=True)
-        return Steps(*(np.concatenate([past, new[:, None]], 1) for past, new in pairs))
+        return Steps(*(_side_by_side([past, new[:, None]]) for past, new in pairs))
 
 
 @dataclass(frozen=True)
@@ -63,12 +73,11 @@ class Windows:
             next_observations=rows[..., flag + 1 : self.width],
         )
 
-    def join(self, steps: Steps, terminated: np.ndarray) -> np.ndarray:
+    def join(self, steps: Steps, terminated: Any) -> Any:
         """Rows from stretches of k steps."""
         plans = steps.actions.reshape(len(terminated), self.steps * self.actions)
         parts = [steps.observations[:, 0], plans, steps.rewards, terminated[:, None], steps.observations[:, -1]]
-        with np.errstate(over="ignore"):  # Callers drop the rows that are not finite.
-            return np.concatenate(parts, 1, dtype=np.float32)
+        return _side_by_side(parts)
 
     def cut(self, episode: Episode, traced: bool = False) -> np.ndarray:
         """Every finite window of an episode. One that would run past a time limit is left out."""
@@ -88,11 +97,11 @@ class Windows:
             rows = np.concatenate([rows, inside, real.sum(1, keepdims=True)], 1, dtype=np.float32)
         return rows[np.isfinite(rows).all(1)]
 
-    def beginnings(self, traced: np.ndarray) -> Steps:
+    def beginnings(self, traced: Any) -> Steps:
         """The first k − 1 steps of the traced rows that have all k."""
         rows = traced[traced[:, -1] == self.steps]
         parts = self.split(rows)
-        observations = np.concatenate([parts.observations, rows[:, self.width : -1]], 1)
+        observations = _side_by_side([parts.observations, rows[:, self.width : -1]])
         return Steps(
             observations.reshape(len(rows), self.steps, self.observations),
             parts.actions.reshape(len(rows), self.steps, self.actions)[:, :-1],

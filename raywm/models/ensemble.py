@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raywm.devices import upload
 from raywm.errors import RunError
 from raywm.models.dynamics import bounded
 from raywm.models.graphs import Graphs
@@ -40,7 +41,7 @@ class _Standardised(NamedTuple):
     terminated: Tensor
 
     def at(self, rows: np.ndarray) -> "_Standardised":
-        index = torch.tensor(rows, device=self.inputs.device)
+        index = upload(rows, self.inputs.device)
         return _Standardised(self.inputs[index], self.targets[index], self.terminated[index])
 
 

@@ -1,5 +1,8 @@
 """`critic.kind: mlp`: two Q-networks and their targets, as in TD3 and SAC."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,9 +25,20 @@ def td_loss(values: Tensor, targets: Tensor) -> Tensor:  # [2, B], [B]
     return (values - targets).square().sum() / len(targets)
 
 
+def _widths(spec: CriticSpec) -> tuple[int, ...]:
+    return spec.observations + spec.actions, *spec.hidden, 1
+
+
+def value_of_networks(spec: CriticSpec, parameters: Tensor) -> Callable[[Tensor, Tensor], Tensor]:  # [P, D]
+    """Q by P fixed networks at once, each on its own observations and actions [P, B, ·]."""
+    networks = MLP(_widths(spec), np.zeros(parameters.shape), spec.activation, spec.device, spec.precision).frozen()
+    networks.parameters.copy_(parameters)
+    return lambda observations, actions: networks(torch.cat([observations, actions], -1))
+
+
 class TwinCritic:
     def __init__(self, spec: CriticSpec) -> None:
-        widths = (spec.observations + spec.actions, *spec.hidden, 1)
+        widths = _widths(spec)
         start = initial(widths, 2, spec.rng)
         self.online = MLP(widths, start, spec.activation, spec.device, spec.precision)
         self.target = MLP(widths, start, spec.activation, spec.device, spec.precision).frozen()
@@ -54,6 +68,10 @@ class TwinCritic:
     def value(self, observations: Tensor, actions: Tensor, first_only: bool) -> Tensor:
         networks = self._first if first_only else self._both
         return networks(torch.cat([observations, actions], 1)).view(-1, observations.shape[0])
+
+    def first_parameters(self) -> Tensor:
+        """A copy, on their device."""
+        return self._first.parameters.clone()
 
     def state(self) -> Tree:
         return {"online": self.online.numpy(), "target": self.target.numpy(), "adam": optimiser_state(self._adam)}

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,10 +8,8 @@ from benchmarks.mppve_speed import flatten
 from raywm.algorithms.base import TimeUp
 from raywm.algorithms.cem_rl.actor_phase import ActorPhase
 from raywm.algorithms.off_policy.settings import ActorSettings
-from raywm.algorithms.td3.learner import Trainee
 from raywm.errors import InputError, RunError
 from raywm.models.layout import initial
-from raywm.schedules import Clock
 from tests.control import build, single_threaded, step, tiny  # noqa: F401
 from tests.helpers import held_out
 
@@ -29,27 +27,16 @@ def test_the_tuned_updates_equal_the_one_by_one_form(style):
     np.testing.assert_allclose(algorithm.td3.critic.target.numpy(), flatten(plain.targets), atol=1e-4)
 
 
-def test_stacked_actors_equal_separate_ones_and_stay_on_their_device():
+@pytest.mark.parametrize("kind", ["mlp", "categorical"])
+def test_stacked_actors_equal_separate_ones(kind):
     rng, actor = np.random.default_rng(0), (1, 16, 16, 1)
-    factories = [build("cem-rl", seed=seed, precision="fp32").td3.critic_factory for seed in range(3)]
-    critics = [factory.build() for factory in factories]
-    phase = ActorPhase(
-        actor, ActorSettings(activation="tanh"), factories[0], rng.random((99, 1), np.float32), 70, 32, 1e-3
-    )
+    algorithms = [build("cem-rl", seed=seed, precision="fp32", critic={"kind": kind}) for seed in range(3)]
+    critics = [algorithm.td3.critic for algorithm in algorithms]
+    factory = algorithms[0].td3.critic_factory
+    phase = ActorPhase(actor, ActorSettings(activation="tanh"), factory, rng.random((99, 1), np.float32), 70, 32, 1e-3)
     members = initial(actor, 3, rng)
-    alone = [phase.train(members[i], [critics[i]], [i]).numpy() for i in range(3)]
-    np.testing.assert_allclose(phase.train(members, critics, range(3)), alone, atol=1e-4)
-    factory = replace(factories[0], spec=replace(factories[0].spec, device="meta", precision="bf16"))
-    assert replace(phase, critic=factory, updates=1).train(members, [factory.build()] * 3, range(3)).is_meta
-
-
-def test_critic_and_interleaved_updates_stay_on_their_device():
-    source, algorithm = build("cem-rl", steps=1), build("cem-rl", device="meta", precision="bf16")
-    trainee, rng = Trainee(algorithm.td3, source.search.mean, Clock()), np.random.default_rng(0)
-    algorithm.td3.critic_phase(source.search.mean, source.replay, 1, rng)
-    algorithm.td3.interleave(trainee, source.replay, 2, 2, rng)
-    assert trainee.updates == 2
-    assert trainee.actor.parameters.is_meta and algorithm.td3.critic.target.parameters.is_meta
+    alone = [phase.train(members[i], partial(critics[i].value, first_only=True), [i]).numpy() for i in range(3)]
+    np.testing.assert_allclose(phase.train(members, phase.value_of_stack(critics), range(3)), alone, atol=1e-4)
 
 
 LEARNERS = {

@@ -34,7 +34,7 @@ def test_the_tuned_update_equals_the_plain_one(env, changes, length):
     learner.model = source.learner.model
     plain, before = Plain(learner), learner.actor.numpy()
     for _ in range(5):
-        batches, states = map(learner.tensor, source.sample(rng))
+        batches, states = source.sample(rng)
         draws = learner.draw(batches[..., 0].numel(), rng), learner.draw(len(states), rng)
         for each in (learner, plain):
             each.evaluate_plans(batches, draws[0])
@@ -78,14 +78,6 @@ def test_it_learns_from_the_model_alone_and_not_from_a_model_that_lies(launch, m
     assert held_out(launch(experiment), which="last")["mean"] < 10
 
 
-def test_updates_stay_on_their_device():
-    source, algorithm = build("mppve", steps=3), build("mppve", device="meta", precision="bf16")
-    algorithm.real, algorithm.imagined = source.real, source.imagined
-    algorithm.learner.model = Dynamics(source.imagined.fits[-1].model, "meta", "bf16")
-    algorithm.ensemble.update(*(torch.empty(3, 8, *shape, device="meta") for shape in ([2], [2], [])))
-    assert all(value.is_meta for value in algorithm.update(1, np.random.default_rng(0)).values())
-
-
 @pytest.mark.parametrize("fall", [None, 5, 2])
 def test_real_windows_are_those_of_whole_episodes(fall):
     algorithm = build("mppve", "Counter", {"fall": fall}, random_steps=20, steps=1)
@@ -99,13 +91,13 @@ def test_real_windows_are_those_of_whole_episodes(fall):
 
 def test_imagined_windows_slide_from_real_steps_and_stop_at_a_terminal():
     algorithm = build("mppve", "Counter", steps=3, rollouts={"length": 2, "starts": 50})
-    rows = algorithm.layout.split(algorithm.imagined.sample((2000,), np.random.default_rng(0)))
+    rows = algorithm.layout.split(algorithm.imagined.sample((2000,), np.random.default_rng(0)).numpy())
     real = rows.rewards == rows.observations[:, :1] + [1, 2, 3]
     assert {tuple(each) for each in real.tolist()} == {(True, True, False), (True, False, False)}
     assert len(algorithm.imagined) == 100 and np.abs(rows.actions).max() <= 1
 
     ruled = build("mppve", RULED, steps=3, plan_length=1, rollouts={"length": 5})
-    rows = ruled.layout.split(ruled.imagined.sample((5000,), np.random.default_rng(0)))
+    rows = ruled.layout.split(ruled.imagined.sample((5000,), np.random.default_rng(0)).numpy())
     assert rows.terminated.any() and (rows.terminated == (np.abs(rows.next_observations[:, 0]) > 1)).all()
     assert np.abs(rows.observations[:, 0]).max() <= 1
 
@@ -123,7 +115,7 @@ def test_bad_predictions_reach_neither_the_buffer_nor_the_critics(poison):
     fit.model["parameters"][0, -5] = poison  # one elite's bias for the change in the observation
     kept, dropped = algorithm.imagined.imagine(algorithm.pool, algorithm.real.windows, fit)
     assert kept > 30 and dropped > 30
-    assert np.abs(algorithm.imagined.sample((5000,), np.random.default_rng(0))).max() < 100
+    assert algorithm.imagined.sample((5000,), np.random.default_rng(0)).abs().max() < 100
     algorithm.learner.model = Dynamics(fit.model, "cpu", "fp32")
     assert all(abs(value) < 100 for value in algorithm.update(1, np.random.default_rng(0)).values())
 

@@ -18,7 +18,7 @@ def test_the_ring_samples_only_its_latest_rows_and_keeps_spare_ones_readable():
         replay.add(rows)
     restored = Replay(4, 1, spare=2)
     restored.load(replay.state())
-    assert set(restored.sample((20, 10), np.random.default_rng(0)).flat) == {16, 17, 18, 19}
+    assert set(restored.sample((20, 10), np.random.default_rng(0), "cpu").numpy().flat) == {16, 17, 18, 19}
     assert restored.at(np.array([14, 15])).tolist() == [[14], [15]]
 
 
@@ -28,7 +28,7 @@ def test_memory_is_taken_only_as_it_fills_and_rows_never_move():
     replay.add(np.ones((10, 100)))
     first = replay.filled
     replay.add(np.ones((10_000, 100)))
-    assert replay.sample(5, np.random.default_rng(0)).sum() == 500
+    assert replay.sample(5, np.random.default_rng(0), "cpu").sum() == 500
     assert np.shares_memory(first, replay.filled)
     assert psutil.Process().memory_info().rss - before < 100 * 2**20
 

@@ -21,6 +21,7 @@ from raywm.algorithms.timing import seconds_each
 from raywm.data.replay import Replay
 from raywm.errors import RunError
 from raywm.infos import mean_info
+from raywm.models.critic import Critic
 from raywm.models.torch_state import seeded, threads
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.pool import Future
@@ -134,12 +135,11 @@ class CEMRL(OffPolicy):
     def _train_in_phases(self, members: np.ndarray) -> list[Tensor]:
         """The `original` style. No critic update reads a trained actor, so actor phases need not wait in line."""
         settings = self.settings
-        observations = np.ascontiguousarray(self.layout.split(self.replay.filled).observations)
         phase = ActorPhase(
             widths=self.td3.actor_widths,
             policy=settings.policy,
             critic=self.td3.critic_factory,
-            observations=self.normaliser(observations) if self.normaliser else observations,
+            observations=self._observations(),
             updates=self._steps_to_learn,
             batch_size=settings.batch_size,
             lr=settings.actor_rate(settings.actor_lr, self.clock),
@@ -148,7 +148,7 @@ class CEMRL(OffPolicy):
         critic_updates = max(1, self._steps_to_learn // len(members))
         losses = []
 
-        def snapshots() -> Iterator[Tree]:
+        def critics() -> Iterator[Critic]:
             """The critic phases keep to one thread, because the other cores are training actors."""
             for index, member in enumerate(members):
                 seed = self.batch_seed(index, CRITIC_PHASE)
@@ -156,16 +156,24 @@ class CEMRL(OffPolicy):
                     rng = np.random.default_rng(seed)
                     for count in self._in_pieces(critic_updates, index):
                         losses.append(self.td3.critic_phase(member, self.replay, count, rng))
-                yield snapshot(self.td3.critic)
+                yield self.td3.critic
 
         if self.host.device == "cpu":
             shared = self.pool.share(phase)
-            jobs = (ActorJob(shared, *each) for each in zip(members, snapshots(), actor_seeds, strict=True))
+            jobs = (
+                ActorJob(shared, *each) for each in zip(members, map(snapshot, critics()), actor_seeds, strict=True)
+            )
             members[:] = list(self.pool.map(jobs))
         else:
-            critics = [phase.critic_from(each) for each in snapshots()]
-            members[:] = phase.train(members, critics, actor_seeds).cpu().numpy()
+            members[:] = phase.train(members, phase.value_of_stack(critics()), actor_seeds).cpu().numpy()
         return losses
+
+    def _observations(self) -> np.ndarray | Tensor:
+        """All those in the replay, as the actors see them."""
+        if self.host.device != "cpu":
+            return self.td3.standardise(self.layout.split(self.replay.filled_on(self.host.device)).observations)
+        observations = np.ascontiguousarray(self.layout.split(self.replay.filled).observations)
+        return self.normaliser(observations) if self.normaliser else observations
 
     def _start_playing(self, members: np.ndarray, at_random: bool) -> Future[Scores]:
         """One episode for each member."""

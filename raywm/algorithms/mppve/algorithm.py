@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from raywm import seeds
 from raywm.algorithms.base import Evaluation, Host, Iteration
@@ -47,16 +49,8 @@ class MPPVE(Stepwise):
 
     def __init__(self, settings: MPPVEExperiment, host: Host) -> None:
         super().__init__(settings, host)
-        layout = self.layout
         self.ensemble = self._make_ensemble()
-        self.imagined = Imagination(
-            layout,
-            self.learner.network,
-            settings.termination(self.described),
-            slots=settings.kept_fits,
-            starts=settings.rollouts.starts,
-            longest=settings.rollouts.longest,
-        )
+        self.imagined = Imagination(settings, self.learner.network, host.device)
 
     def make_learner(self) -> PlanLearner:
         settings = self.settings
@@ -164,28 +158,28 @@ class MPPVE(Stepwise):
         learner = self.learner
         batches, states = self.sample(rng)
         updates, rows, _ = batches.shape
-        critic_loss = learner.evaluate_plans(learner.tensor(batches), learner.draw(updates * rows, rng))
+        critic_loss = learner.evaluate_plans(batches, learner.draw(updates * rows, rng))
         rollout_length = self.imagined.fits[-1].length
-        measures = learner.improve_plans(learner.tensor(states), learner.draw(len(states), rng), rollout_length)
+        measures = learner.improve_plans(states, learner.draw(len(states), rng), rollout_length)
         return {"critic_loss": critic_loss, **measures}
 
-    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """A step's critic batches [U, B, W], and the real states [N, O] for its actor update."""
         settings = self.settings
         width = self.layout.width
         updates = settings.critic_updates
         real_rows = int(settings.real_share * settings.batch_size) if len(self.imagined) else settings.batch_size
-        batches = self.real.windows.sample((updates, real_rows), rng)[..., :width]
+        batches = self.real.windows.sample((updates, real_rows), rng, self.host.device)[..., :width]
 
         lacking = max(0, settings.actor_batch_size - updates * real_rows)
-        top_up = self.real.windows.sample(lacking, rng)[:, :width]
-        real_windows = np.concatenate([top_up, batches.reshape(-1, width)])
+        top_up = self.real.windows.sample(lacking, rng, self.host.device)[:, :width]
+        real_windows = torch.cat([top_up, batches.reshape(-1, width)])
         states = self.layout.split(real_windows[-settings.actor_batch_size :]).observations
 
         if real_rows < settings.batch_size:
             imagined = self.imagined.sample((updates, settings.batch_size - real_rows), rng)
-            batches = np.concatenate([batches, imagined], 1)
-        return batches, states
+            batches = torch.cat([batches, imagined], 1)
+        return batches.contiguous(), states.contiguous()
 
     def evaluate(self) -> Evaluation:
         settings = self.settings

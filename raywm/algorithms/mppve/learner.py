@@ -10,6 +10,7 @@ from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.mppve.termination import Rule
 from raywm.algorithms.sac.learner import SoftLearner
 from raywm.data.windows import Windows
+from raywm.devices import normal
 from raywm.models.dynamics import Dynamics
 from raywm.policies.policy import Policy
 
@@ -54,8 +55,8 @@ class PlanLearner(SoftLearner):
     def draw(self, rows: int, rng: np.random.Generator) -> Draws:
         k = self.layout.steps
         return Draws(
-            self.tensor(rng.standard_normal((k, rows, self.layout.actions), np.float32)),
-            self.tensor(rng.standard_normal((k - 1, rows, self.layout.observations + 1), np.float32)),
+            normal(rng, (k, rows, self.layout.actions), self.device),
+            normal(rng, (k - 1, rows, self.layout.observations + 1), self.device),
             self.tensor(rng.permuted(np.tile(np.arange(rows), (k - 1, 1)), axis=1)),
         )
 
@@ -70,9 +71,7 @@ class PlanLearner(SoftLearner):
                 break
             assert self.model is not None
             prediction = self.model.step_evenly(observations, actions, draws.model[time], draws.order[time])
-            terminated = prediction.terminated
-            if self.rule:
-                terminated = torch.as_tensor(self.rule(prediction.next_observations.cpu().numpy()), device=self.device)
+            terminated = self.rule(prediction.next_observations) if self.rule else prediction.terminated
             alive = alive * (prediction.usable & ~terminated)
             observations = torch.where(prediction.usable[:, None], prediction.next_observations, observations)
         return Plans(*(torch.stack(column) for column in zip(*steps, strict=True)))

@@ -126,6 +126,12 @@ class MPPVEExperiment(SoftExperiment):
         return True
 
     @property
+    def uses_servers(self) -> bool:
+        """One GPU makes the rollouts faster in the learner, where they are needed, than behind a server."""
+        asked_for = self.inference == "server" or self.resources.gpus > 1 or self.resources.model_servers is not None
+        return asked_for and super().uses_servers
+
+    @property
     def least_iteration_steps(self) -> int:
         return self.refit_every
 

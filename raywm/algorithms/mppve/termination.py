@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from raywm.errors import InputError
 from raywm.worlds.real.description import RealWorld
 from raywm.worlds.real.mujoco.rules import RULES, termination_rule
 
-Rule = Callable[[np.ndarray], np.ndarray]  # From next observations [B, O] to flags [B].
+Rule = Callable[[Any], Any]  # From next observations [B, O] to flags [B], both arrays or both tensors.
 KEY = "env.terminated"
 TOLERANCE = 0.02  # The share of the endings that may differ, since float32 rounds at the boundary.
 
@@ -32,7 +33,9 @@ class Termination:
 
 
 def _checked(function: Rule, name: str) -> Rule:
-    def rule(observations: np.ndarray) -> np.ndarray:
+    def rule(observations: Any) -> Any:
+        if not isinstance(observations, np.ndarray):  # The user's rule is in NumPy, so a GPU has to wait for it.
+            return observations.new_tensor(rule(observations.cpu().numpy())) > 0
         try:
             flags = np.asarray(function(observations.copy()))
         except Exception as error:

@@ -18,10 +18,10 @@ class GaussianNetwork(Network):
 
     def __init__(self, policy: Network, normaliser: Normaliser | None) -> None:
         super().__init__(policy.settings, policy.inputs, np.zeros(2 * policy.outputs, bool))
-        self._normaliser = normaliser
+        self.normaliser = normaliser
 
     def forward(self, parameters: Parameters, x: np.ndarray, memory: Memory) -> tuple[np.ndarray, Memory]:
-        outputs, memory = self.kind.forward(parameters, self._normaliser(x) if self._normaliser else x, memory)
+        outputs, memory = self.kind.forward(parameters, self.normaliser(x) if self.normaliser else x, memory)
         if self.settings.squash == "clip":
             means = outputs[..., : self.outputs // 2]
             means[:] = np.arctanh(means.clip(-EDGE, EDGE))

@@ -9,6 +9,7 @@ from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.algorithms.sac.learner import SoftLearner
 from raywm.algorithms.sac.settings import SACExperiment
 from raywm.data.windows import Parts
+from raywm.devices import normal
 
 
 class SAC(Stepwise):
@@ -30,7 +31,7 @@ class SAC(Stepwise):
 
     def sample(self, rng: np.random.Generator) -> Parts:
         """One batch [1, B, ...] of windows, each with all its rewards but only its first action."""
-        rows = self.learner.tensor(self.real.windows.sample((1, self.settings.batch_size), rng))
+        rows = self.real.windows.sample((1, self.settings.batch_size), rng, self.host.device)
         batch = self.settings.windows(self.layout).split(rows)
         return batch._replace(actions=batch.actions[..., : self.layout.actions])
 
@@ -44,7 +45,7 @@ class SAC(Stepwise):
         done = (number - 1) * settings.critic_updates
         for count in range(done + 1, done + settings.critic_updates + 1):
             batch = self.sample(rng)
-            noise = learner.tensor(rng.standard_normal((2, settings.batch_size, self.layout.actions), np.float32))
+            noise = normal(rng, (2, settings.batch_size, self.layout.actions), self.host.device)
             next_actions, next_log_densities = learner.sample(batch.next_observations[0], noise[0])
             critic_losses.append(learner.update_critic(batch, next_actions[None], next_log_densities[None]))
             if count % settings.policy_delay == 0:

@@ -13,6 +13,7 @@ from raywm.algorithms.off_policy.explorer import Explorer, GaussianNetwork
 from raywm.algorithms.sac.losses import actor_loss, alpha_loss, soft_rewards
 from raywm.algorithms.sac.settings import SoftExperiment
 from raywm.data.windows import Parts, Windows
+from raywm.devices import upload
 from raywm.models.actors import tanh_gaussian
 from raywm.models.critic import CriticBatch
 from raywm.models.graphs import Graphs
@@ -80,7 +81,7 @@ class SoftLearner:
         return alpha * getattr(self.critic, "reward_scale", 1.0)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else torch.float32, device=self.device)
+        return upload(array, self.device, torch.int64 if array.dtype.kind == "i" else torch.float32)
 
     def follow_schedules(self, clock: Clock) -> None:
         set_lr(self._actor_adam, self.settings.actor_rate(self.settings.actor_lr, clock))

@@ -10,6 +10,7 @@ from raywm.algorithms.off_policy.stepwise import Measures, Stepwise
 from raywm.algorithms.td3.learner import TD3Updates, Trainee
 from raywm.algorithms.td3.settings import TD3Experiment
 from raywm.data.windows import Windows
+from raywm.devices import upload
 from raywm.models.optimiser import set_lr
 from raywm.policies.policy import Policy
 from raywm.schedules import Clock
@@ -45,9 +46,7 @@ class TD3Learner(TD3Updates):
 
     @torch.no_grad()
     def act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        outputs = self.actor.outputs(
-            self.standardise(torch.tensor(observations, dtype=torch.float32, device=self.device))
-        )
+        outputs = self.actor.outputs(self.standardise(upload(observations, self.device, torch.float32)))
         noise = self.settings.action_noise * rng.standard_normal(self.layout.actions, np.float32)
         return (outputs.tanh().cpu().numpy() + noise).clip(-1, 1)
 

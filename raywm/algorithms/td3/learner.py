@@ -12,6 +12,7 @@ from raywm.algorithms.td3.losses import actor_loss, smoothed
 from raywm.algorithms.td3.settings import DRAWN, DeterministicExperiment
 from raywm.data.replay import Replay
 from raywm.data.windows import Windows
+from raywm.devices import normal
 from raywm.models.critic import CriticBatch
 from raywm.models.graphs import Graphs
 from raywm.models.layout import initial
@@ -118,9 +119,8 @@ class TD3Updates:
         """`count` batches, some at a time: transitions [N, B, W], and the noise [N, B, A] for their target actions."""
         for done in range(0, count, DRAWN):
             shape = (min(DRAWN, count - done), self.settings.batch_size)
-            rows = replay.sample(shape, rng)
-            noise = self.settings.target_noise * rng.standard_normal((*shape, self.layout.actions), np.float32)
-            yield torch.tensor(rows, device=self.device), torch.tensor(noise, device=self.device)
+            rows = replay.sample(shape, rng, self.device)
+            yield rows, self.settings.target_noise * normal(rng, (*shape, self.layout.actions), self.device)
 
     def _critic_batch(self, target: Actor, rows: Tensor, noise: Tensor) -> CriticBatch:
         parts = self.layout.split(rows)

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-Healthy = Callable[[Any, np.ndarray], np.ndarray]  # (environment, positions without x and y, then velocities) -> [B]
+# (environment, positions without x and y, then velocities) -> [B]. Each uses only operators, so it takes a tensor too.
+Healthy = Callable[[Any, np.ndarray], np.ndarray]
+_FINITE = (-np.inf, np.inf)
 
 
 def _between(values: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
@@ -14,7 +16,7 @@ def _between(values: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
 
 
 def _pendulum(env: Any, state: np.ndarray) -> np.ndarray:
-    return np.isfinite(state).all(1) & (np.abs(state[:, 1]) <= 0.2)
+    return _between(state, _FINITE).all(1) & (abs(state[:, 1]) <= 0.2)
 
 
 def _walker(env: Any, state: np.ndarray) -> np.ndarray:
@@ -27,7 +29,7 @@ def _hopper(env: Any, state: np.ndarray) -> np.ndarray:
 
 def _ant(env: Any, state: np.ndarray) -> np.ndarray:
     low, high = env._healthy_z_range
-    return np.isfinite(state).all(1) & (low <= state[:, 0]) & (state[:, 0] <= high)
+    return _between(state, _FINITE).all(1) & (low <= state[:, 0]) & (state[:, 0] <= high)
 
 
 def _humanoid(env: Any, state: np.ndarray) -> np.ndarray:
@@ -77,10 +79,10 @@ def shows_position(env: Any) -> bool:
     return not getattr(env, "_exclude_current_positions_from_observation", True)
 
 
-def termination_rule(name: str, env: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """The task's own rule, from a batch of observations to `terminated`."""
+def termination_rule(name: str, env: Any) -> Callable[[Any], Any]:
+    """The task's own rule, from an array or a tensor of observations to `terminated`."""
     rules = RULES[name]
     healthy, start = rules.healthy, rules.hidden if shows_position(env) else 0
     if healthy is None or not getattr(env, "_terminate_when_unhealthy", True):
-        return lambda observations: np.zeros(len(observations), bool)
+        return lambda observations: observations[:, 0] > np.inf  # This is never so.
     return lambda observations: ~healthy(env, observations[:, start:])
