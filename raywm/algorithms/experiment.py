@@ -179,6 +179,9 @@ class Experiment(Settings):
             raise InputError("model servers are Ray actors, so they need workers above 0.", "inference")
         if self.resources.gpus and not self.learns_with_torch:
             raise InputError(f"{self.algorithm} has nothing to run on a GPU. Remove it.", "resources.gpus")
+        if self.resources.gpus > 1 and not self.uses_servers:
+            message = "is above 1, and these settings use one GPU: only model servers can use more. Lower it."
+            raise InputError(message, "resources.gpus")
         if self.resources.model_servers and not self.uses_servers:
             raise InputError("has no effect without inference: server, or GPUs.", "resources.model_servers")
         return self

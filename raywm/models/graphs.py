@@ -1,5 +1,6 @@
 """CUDA graphs. A small network's update is dozens of short kernels, and launching them takes longer than they do."""
 
+import functools
 import gc
 import os
 from collections.abc import Callable
@@ -10,6 +11,22 @@ from torch import Tensor
 
 T = TypeVar("T")
 WARM_UP = 2  # Plain calls before a recording, in which libraries set themselves up.
+MOST_RECORDINGS = 16  # Each keeps the memory of all its intermediate results.
+
+
+@functools.cache
+def _side_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def _warm_up(function: Callable[..., T], tensors: tuple[Tensor, ...]) -> T:
+    """On the stream of the recording, which cannot be the default one, since libraries keep state for each."""
+    side, main = _side_stream(), torch.cuda.current_stream()
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        outputs = function(*tensors)
+    main.wait_stream(side)
+    return outputs
 
 
 class _Recording:
@@ -19,7 +36,7 @@ class _Recording:
         collecting = gc.isenabled()
         gc.disable()  # Freeing an older graph would break the recording.
         try:
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(self._graph, stream=_side_stream(), capture_error_mode="thread_local"):
                 self._outputs = function(*self._inputs)
         finally:
             if collecting:
@@ -51,8 +68,10 @@ class Graphs:
             return function(*tensors)
         key = function.__name__, *(each.shape for each in tensors)
         if key not in self._recordings:
+            if len(self._recordings) == MOST_RECORDINGS:
+                return function(*tensors)
             self._calls[key] = self._calls.get(key, 0) + 1
             if self._calls[key] <= WARM_UP:
-                return function(*tensors)
+                return _warm_up(function, tensors)
             self._recordings[key] = _Recording(function, tensors)
         return self._recordings[key].replay(tensors)

@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from raywm import stored
+from raywm.models.precision import without_tf32
 from raywm.stored import Tree
 
 T = TypeVar("T")
@@ -53,13 +54,13 @@ def local_call(model: Any) -> Callable[..., Arrays]:
     """On one thread: more change the bits, and on a few rows they only wait for each other."""
     import torch
 
+    from raywm.devices import upload
     from raywm.models.torch_state import threads
 
     def call(method: str, *arrays: np.ndarray) -> Arrays:
-        with torch.inference_mode(), threads(1):
+        with torch.inference_mode(), threads(1), without_tf32(model.device):
             # These are copies, since results can depend on how an array that came from Ray happens to be aligned.
-            inputs = [torch.tensor(array, device=model.device) for array in arrays]
-            outputs = getattr(model, method)(*inputs)
+            outputs = getattr(model, method)(*(upload(array, model.device) for array in arrays))
             return tuple(output.cpu().numpy() for output in outputs)
 
     return call
@@ -68,6 +69,9 @@ def local_call(model: Any) -> Callable[..., Arrays]:
 class Models(Protocol):
     def call(self, model: ModelRef, method: str, *arrays: np.ndarray) -> Arrays: ...
 
+    def run_beside(self, work: Callable[["LocalModels"], T], place: float) -> T:
+        """Do `work` in the process that holds the models. Among several, `place` picks one, from 0 to 1."""
+
 
 class LocalModels:
     """Runs models here, loading each version once and keeping the latest few."""
@@ -75,15 +79,21 @@ class LocalModels:
     def __init__(self, device: str = "cpu", keep: int = 4) -> None:
         self.device = device
         self._keep = keep
-        self._loaded: OrderedDict[tuple[str, str], Callable[..., Arrays]] = OrderedDict()
+        self._loaded: OrderedDict[tuple[str, str], Any] = OrderedDict()
         self.loads = 0
 
-    def call(self, model: ModelRef, method: str, *arrays: np.ndarray) -> Arrays:
+    def load(self, model: ModelRef) -> Any:
         key = model.version, model.precision
         if key not in self._loaded:
-            self._loaded[key] = local_call(load_model(model.tree.get(), self.device, model.precision))
+            self._loaded[key] = load_model(model.tree.get(), self.device, model.precision)
             self.loads += 1
             if len(self._loaded) > self._keep:
                 self._loaded.popitem(last=False)
         self._loaded.move_to_end(key)
-        return self._loaded[key](method, *arrays)
+        return self._loaded[key]
+
+    def call(self, model: ModelRef, method: str, *arrays: np.ndarray) -> Arrays:
+        return local_call(self.load(model))(method, *arrays)
+
+    def run_beside(self, work: Callable[["LocalModels"], T], place: float) -> T:
+        return work(self)

@@ -10,7 +10,7 @@ def adam(*parameters: Tensor, lr: float) -> Adam:
     device = parameters[0].device
     if device.type == "cuda":
         return Adam(parameters, torch.tensor(lr, device=device), fused=True, capturable=True)
-    return Adam(parameters, lr, fused=device.type == "cpu")
+    return Adam(parameters, lr, fused=True)
 
 
 def set_lr(optimiser: Optimizer, lr: float) -> None:

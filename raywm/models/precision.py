@@ -1,6 +1,8 @@
 """Choosing between fp32 and bf16. Importing this loads no torch."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, Literal
 
 Precision = Literal["auto", "fp32", "bf16"]
@@ -34,6 +36,19 @@ def resolve_precision(precision: str, device: str = "cpu") -> str:
 def usable_precision(precision: str, device: str = "cpu") -> str:
     """A run that recorded bf16 may resume on a machine without it, where it falls back to fp32."""
     return resolve_precision("auto" if precision == "bf16" else precision, device)
+
+
+@contextlib.contextmanager
+def without_tf32(device: str) -> Iterator[None]:
+    """By default a GPU's convolutions and LSTMs keep only 10 bits of each fp32 factor. Within this they keep all."""
+    with contextlib.ExitStack() as stack:
+        if device.startswith("cuda"):
+            from torch import backends
+
+            for kernels in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul):
+                stack.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
+                kernels.fp32_precision = "ieee"
+        yield
 
 
 def in_fp32(tensor: Any) -> Any:

@@ -116,8 +116,6 @@ class PoolConfig(AlgorithmConfig):
             raise InputError(error.message, rllib_name(error.key)) from None
         if settings.workers == "auto":
             raise InputError("must be a number.", "num_env_runners")
-        if settings.resources.gpus > 1 and not settings.uses_servers:
-            raise InputError("is above 1, and a learner uses one GPU. Lower it.", "num_gpus_per_learner")
         assert isinstance(settings, OffPolicyExperiment)
         if settings.policy.init or settings.policy.squash != "tanh":
             raise InputError("`init` and `squash` are for raywm launch. Here, restore a checkpoint.", "policy")

@@ -36,7 +36,7 @@ def own_host(name: str, settings: Experiment) -> Iterator[Host]:
         settings.check_inputs(settings.described)
         if ignores_rule(settings):
             warnings.warn(f"terminated {IDLE_RULE}", stacklevel=1)
-        pool = stack.enter_context(contextlib.closing(_pool(name, settings)))
+        pool = stack.enter_context(contextlib.closing(_pool(name, settings, device)))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="raywm-"))
         yield Host(pool, Store(Path(folder)), device)
 
@@ -57,9 +57,9 @@ def _device(settings: Experiment) -> str:
         raise RunError(str(error).replace("resources.gpus", "num_gpus_per_learner")) from None
 
 
-def _pool(name: str, settings: Experiment) -> Pool:
+def _pool(name: str, settings: Experiment, device: str) -> Pool:
     if not settings.workers:
-        return LocalPool(settings.resources.deadline)
+        return LocalPool(settings.resources.deadline, device)
     return RayPool(name, _layout(settings), settings.resources, Code(), ray.util.get_current_placement_group())
 
 

@@ -272,9 +272,9 @@ class Guard:
 class LocalPool(Pool):
     """`workers: 0`. A job runs as it is submitted, and any error waits in its future."""
 
-    def __init__(self, deadline: float = 120.0) -> None:
+    def __init__(self, deadline: float = 120.0, device: str = "cpu") -> None:
         super().__init__(workers=1)
-        self._models = LocalModels()
+        self._models = LocalModels(device)
         self._guard = Guard(deadline)
 
     def start(self, batch: Batch) -> None:

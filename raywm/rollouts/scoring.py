@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from raywm.data.episode import Episode
-from raywm.models.inference import Models, Shared
+from raywm.models.inference import LocalModels, Models, Shared
 from raywm.policies.adaptation import AdaptSettings, adapt, query_seed
 from raywm.policies.choice import Chooser
 from raywm.policies.network import Network
@@ -27,6 +27,7 @@ from raywm.search.low_rank import LowRank, Members, noise_size
 from raywm.search.population import Population
 from raywm.worlds.base import WorldSpec
 from raywm.worlds.clipped import Clipped
+from raywm.worlds.learned.latent import Dream
 from raywm.worlds.real.description import RealWorld
 from raywm.worlds.real.mujoco.entry import names_model
 from raywm.worlds.real.mujoco.rules import RULES
@@ -53,6 +54,12 @@ class Arena:
     survival_bonus: float = 0.0  # Taken off each step of an adaptation's queries.
     chooser: Chooser | None = None
     fitness: Fitness | None = None
+
+    @property
+    def is_whole_dream(self) -> bool:
+        """Whether its episodes need only M and a built-in network, so that they can be played where M is."""
+        extras = (self.record, self.exploration, self.adaptation, self.chooser, self.fitness, self.network.settings.own)
+        return isinstance(self.world, Dream) and not any(extras)
 
 
 @dataclass
@@ -112,6 +119,37 @@ class ScoreJob:
     stop: int
 
     def run(self, models: Models) -> Part:
+        arena, _, all_seeds = self.shared.get()
+        if arena.is_whole_dream:
+            return models.run_beside(self._dream, place=self.start / all_seeds.size)
+        return self._play(models)
+
+    def _dream(self, models: LocalModels) -> Part:
+        if models.device == "cpu":
+            return self._play(models)
+        from raywm.rollouts.device_dream import play_dreams  # It loads torch.
+
+        arena, population, all_seeds = self.shared.get()
+        assert isinstance(arena.world, Dream)
+        began = time.perf_counter()
+        numbers = np.arange(self.start, self.stop)
+        members = population.members(self.start // all_seeds.shape[1], (self.stop - 1) // all_seeds.shape[1] + 1)
+        seeds = all_seeds.reshape(-1)[numbers]
+        played, moments = play_dreams(arena.world, models, arena.network, arena.normaliser, members, seeds)
+        return Part(
+            numbers=numbers,
+            returns=played.returns,
+            lengths=played.lengths,
+            fitness=None,
+            infos=played.infos,
+            episodes=[],
+            steps=int(played.lengths.sum()),
+            info_masked=False,
+            tally=Tally(numbers[:1], np.array([len(numbers)]), moments[:, None]) if arena.gather_statistics else None,
+            seconds=time.perf_counter() - began,
+        )
+
+    def _play(self, models: Models) -> Part:
         arena, population, all_seeds = self.shared.get()
         player = _Player(arena, models, any_width(arena, _rank_of(population)))
         began = time.perf_counter()

@@ -20,7 +20,7 @@ REPORT_SECONDS = 0.5
 def run_locally(session: Session, progress: Progress) -> None:
     resources = session.plan.first.resources
     device = machine.cuda_device() if resources.gpus else "cpu"
-    with contextlib.closing(LocalPool(resources.deadline)) as pool:
+    with contextlib.closing(LocalPool(resources.deadline, device)) as pool:
         for folder in session.unfinished():
             if session.run.stop_request.exists():
                 return

@@ -21,6 +21,7 @@ def experiment(values: Tree, policy: Path | None = None) -> Tree:
     evolution.settings(values, policy)
     learners.settings(values)
     learners.old_values(values)
+    learners.usable_gpus(values)
     return values
 
 

@@ -32,6 +32,14 @@ def old_values(values: Tree) -> None:
         values.setdefault("envs", 1)
 
 
+def usable_gpus(values: Tree) -> None:
+    """Without model servers, a trial that asked for several GPUs ran on one."""
+    resources = values.get("resources") or {}
+    unserved = values.get("algorithm") in ("cem-rl", "sac", "td3", "ppo") or values.get("inference") == "local"
+    if (unserved or values.get("workers") == 0) and resources.get("gpus", 0) > 1:
+        resources["gpus"] = 1.0
+
+
 def _plain_td3_as_td3(values: Tree) -> None:
     """It learned between episodes, and now learns after each step, with as many updates."""
     for key in ("search", "n_grad", "update_style", "same_episodes"):

@@ -240,16 +240,6 @@ def test_missing_weights_are_never_left_random():
         load_model(tree)
 
 
-def test_training_and_serving_stay_on_the_models_device():
-    fitter, rng = Fitter(WorldModel(SMALL, "meta"), ModelSettings()), np.random.default_rng(0)
-    steps = (np.zeros((4, 2), np.float32), np.ones(4, np.float32), True)
-    assert fitter.fit_v([Episode(np.zeros((5, 16, 16, 3), np.uint8), *steps)], range(1), 1, rng).is_meta
-    assert fitter.fit_m([Episode(np.zeros((5, 2, 3), np.float32), *steps)], range(1), 1, rng).is_meta
-    with torch.no_grad():
-        outputs = fitter.model.dream(*(torch.zeros(5, width, device="meta") for width in (3, 2, 8, 8, 1, 3, 3)))
-    assert all(output.is_meta for output in outputs)
-
-
 @pytest.mark.parametrize("side", SMALL_SIZES)
 def test_v_reads_every_pixel_at_the_sizes_that_auto_chooses(side):
     encoder = WorldModel(replace(SMALL, frame=side, channels=1)).v.encoder

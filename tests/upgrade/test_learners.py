@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raywm
+from raywm import upgrade
 from raywm.algorithms.mppve.settings import RolloutSettings
 from raywm.algorithms.registry import parse_experiment
 from raywm.errors import InputError
@@ -72,3 +73,9 @@ def test_a_run_of_a_second_form_goes_on_from_its_actor(sample, steps, tmp_path):
     raywm.resume(run, {"stop.iterations": 4})
     assert column(run, "env_steps").tolist() == [steps, 2 * steps, 3 * steps, 4 * steps]
     assert 0 < np.abs(run.policy("last").parameters - before).max() < 0.02
+
+
+@pytest.mark.parametrize(("algorithm", "gpus"), [("cem-rl", 1), ("mppve", 2)])
+def test_a_trial_that_left_a_second_gpu_idle_still_opens(algorithm, gpus):
+    recorded = {"algorithm": algorithm, "env": "Pendulum-v1", "stop": {"iterations": 1}, "resources": {"gpus": 2}}
+    assert parse_experiment(upgrade.experiment(recorded)).resources.gpus == gpus

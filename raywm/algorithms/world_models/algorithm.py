@@ -257,7 +257,8 @@ class WorldModels(Algorithm):
         real = self.start_validating(arena, mean, block=1 if self.described.world.approximate else None)
         if not self.settings.imagines:
             return real
-        dreamt = self.start_validating(replace(arena, world=self.arenas.dream(self.clock)), mean)
+        block = self.settings.evolution_block if self.settings.dreams_on_gpu else None
+        dreamt = self.start_validating(replace(arena, world=self.arenas.dream(self.clock)), mean, block)
         return real.then(lambda done: replace(done, metrics={"dream_return": float(dreamt.result().returns.mean())}))
 
     def policy(self) -> Policy:
@@ -292,6 +293,7 @@ class WorldModels(Algorithm):
         frames = FrameSettings(**self.frames.dump() | state["frames"])
         self.described = replace(self.described, world=replace(self.described.world, frames=frames))
         torch_state.load_module(self.model, state["weights"])
+        self.fitter = Fitter(self.model, self.settings.world_model)  # A CUDA graph would keep the old moments.
         for name, optimiser in self.fitter.optimisers.items():
             torch_state.load_optimiser(optimiser, state["optimisers"][name])
         self.model.precision = state["precision"]

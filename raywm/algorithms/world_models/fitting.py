@@ -1,5 +1,6 @@
 """Training V and M, a slice of batches at a time."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -12,8 +13,12 @@ from raywm.algorithms.world_models.sequences import lanes, pad
 from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
 from raywm.algorithms.world_models.sprites import SPRITE_WEIGHT, Ground
 from raywm.data.episode import Episode
+from raywm.devices import normal, upload
 from raywm.errors import RunError
+from raywm.models.graphs import Graphs
 from raywm.models.mdn_rnn import Prediction, mixture_nll
+from raywm.models.optimiser import adam, set_lr
+from raywm.models.precision import without_tf32
 from raywm.models.vae import sample_z, vae_loss
 from raywm.models.world_model import WorldModel
 from raywm.schedules import Clock, Rate, Schedule
@@ -42,15 +47,10 @@ def learning_rate(rate: Rate, clock: Clock, batch: int, total: int) -> float:
     return rate * min(1.0, 0.1 + 2.7 * (1 - batch / total))
 
 
-def draw_z(mean: Tensor, log_variance: Tensor, rng: np.random.Generator) -> Tensor:
-    noise = torch.tensor(rng.standard_normal(mean.shape, np.float32), device=mean.device)
-    return sample_z(mean, log_variance, noise)
-
-
 def read_latents(latents: Tensor, sample: bool, rng: np.random.Generator) -> Tensor:  # [B, T, 2, Z] -> [B, T, Z]
     """What M is given of stored means and log-variances."""
     mean, log_variance = latents.unbind(2)
-    return draw_z(mean, log_variance, rng) if sample else mean
+    return sample_z(mean, log_variance, normal(rng, mean.shape, mean.device)) if sample else mean
 
 
 class Fitter:
@@ -60,15 +60,11 @@ class Fitter:
         self.model = model
         self.clock = Clock()  # For the rates that follow a schedule.
         self._settings = settings
-        fused = model.device != "meta"
-        self.optimisers = {
-            "v": torch.optim.Adam(model.v.parameters(), fused=fused),
-            "m": torch.optim.Adam(model.m.parameters(), fused=fused),
-        }
+        self.optimisers = {"v": adam(*model.v.parameters(), lr=0.0), "m": adam(*model.m.parameters(), lr=0.0)}
+        self._graphs = Graphs()
 
     def fit_v(self, episodes: list[Episode], batches: range, total: int, rng: np.random.Generator) -> Tensor:
         settings = self._settings.vae
-        v = self.model.v
         frames = [frame for episode in episodes for frame in episode.observations]
         sample = np.stack(frames[:: math.ceil(len(frames) / 64)])
         ground = Ground.of(sample)
@@ -78,16 +74,21 @@ class Fitter:
         if not self.optimisers["v"].state and not self._settings.source:
             self._start_v(sample, ground, sprite_weight)
 
-        def loss() -> Tensor:
+        def update() -> Tensor:
             picks = rng.integers(len(frames), size=settings.batch)
             batch = self._tensor(np.stack([frames[index] for index in picks]))
-            weights = ground.weights(batch, sprite_weight) if sprite_weight > 1 else None
-            mean, log_variance = v.encode(batch)
-            decoded = v.decode(draw_z(mean, log_variance, rng))
-            error, divergence = vae_loss(batch, decoded, mean, log_variance, settings.kl_floor, weights)
-            return (error + divergence).mean()
+            noise = normal(rng, (settings.batch, self.model.sizes.latent), self.model.device)
+            weights = [ground.weights(batch, sprite_weight)] if sprite_weight > 1 else []
+            return self._graphs.run(self._update_v, batch, noise, *weights)
 
-        return self._optimise("v", settings.learning_rate, batches, total, loss)
+        return self._optimise("v", settings.learning_rate, batches, total, update)
+
+    def _update_v(self, frames: Tensor, noise: Tensor, weights: Tensor | None = None) -> Tensor:
+        with self.model.mixed():
+            mean, log_variance = self.model.v.encode(frames)
+            decoded = self.model.v.decode(sample_z(mean, log_variance, noise))
+            error, divergence = vae_loss(frames, decoded, mean, log_variance, self._settings.vae.kl_floor, weights)
+        return self._descend("v", (error + divergence).mean())
 
     def _start_v(self, frames: np.ndarray, ground: Ground, sprite_weight: float) -> None:
         pixels = frames.reshape(-1, frames.shape[-1])
@@ -111,38 +112,55 @@ class Fitter:
         reader = lanes(episodes, settings.batch, settings.sequence, rng)
         state = torch.zeros(2, 1, settings.batch, sizes.hidden, device=self.model.device)
 
-        def loss() -> Tensor:
+        def update() -> Tensor:
             nonlocal state
             pieces, going_on = next(reader)
             batch = pad(pieces, self.model.device)
             z = read_latents(batch.latents, self._settings.sample, rng)
-            mask = None
+            inputs = [z, batch.actions, batch.rewards, batch.ends, batch.valid, state * self._tensor(going_on)[:, None]]
             if settings.dropout:
                 draws = rng.random((settings.batch, sizes.latent + sizes.hidden))
-                mask = self._tensor(dropout_mask(draws, settings.dropout))
-            prediction, state = m.unroll(z[:, :-1], batch.actions, state * self._tensor(going_on)[:, None], mask)
-            losses = memory_loss(prediction, z[:, 1:], batch.rewards / m.reward_scale, batch.ends, settings)
-            return (losses * batch.valid).sum() / batch.valid.sum()
+                inputs.append(self._tensor(dropout_mask(draws, settings.dropout)))
+            loss, state = self._graphs.run(self._update_m, *inputs)
+            return loss
 
-        return self._optimise("m", settings.learning_rate, batches, total, loss)
+        return self._optimise("m", settings.learning_rate, batches, total, update)
 
-    def _optimise(self, name: str, rate: Rate, batches: range, total: int, batch_loss: Callable[[], Tensor]) -> Tensor:
-        optimiser = self.optimisers[name]
+    def _update_m(
+        self,
+        z: Tensor,
+        actions: Tensor,
+        rewards: Tensor,
+        ends: Tensor,
+        valid: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Gives the loss, and the state after these steps."""
+        m = self.model.m
+        with self.model.mixed():
+            prediction, state = m.unroll(z[:, :-1], actions, state, mask)
+            losses = memory_loss(prediction, z[:, 1:], rewards / m.reward_scale, ends, self._settings.memory)
+        return self._descend("m", (losses * valid).sum() / valid.sum()), state
+
+    def _descend(self, name: str, loss: Tensor) -> Tensor:
+        self.optimisers[name].zero_grad()
+        loss.backward()
+        if name == "m":
+            torch.nn.utils.clip_grad_norm_(self.model.m.parameters(), 1.0)
+        self.optimisers[name].step()
+        return loss.detach()
+
+    def _optimise(self, name: str, rate: Rate, batches: range, total: int, update: Callable[[], Tensor]) -> Tensor:
         losses = []
-        for batch in batches:
-            optimiser.param_groups[0]["lr"] = learning_rate(rate, self.clock, batch, total)
-            optimiser.zero_grad()
-            with self.model.mixed():
-                loss = batch_loss()
-            loss.backward()
-            if name == "m":
-                torch.nn.utils.clip_grad_norm_(self.model.m.parameters(), 1.0)
-            optimiser.step()
-            losses.append(loss.detach())
+        with without_tf32(self.model.device) if self.model.precision == "fp32" else contextlib.nullcontext():
+            for batch in batches:
+                set_lr(self.optimisers[name], learning_rate(rate, self.clock, batch, total))
+                losses.append(update())
         return torch.stack(losses).mean()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.model.device)
+        return upload(array, self.model.device)
 
 
 def _reward_scale(episodes: list[Episode]) -> float:

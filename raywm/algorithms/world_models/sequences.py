@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from raywm.data.episode import Episode
+from raywm.devices import upload
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def pad(pieces: list[Episode], device: str) -> Sequences:
         rewards[row, :steps] = piece.rewards
         ends[row, steps - 1] = piece.terminated
         valid[row, :steps] = 1
-    return Sequences(*(torch.tensor(array, device=device) for array in (latents, actions, rewards, ends, valid)))
+    return Sequences(*(upload(array, device) for array in (latents, actions, rewards, ends, valid)))
 
 
 def lanes(

@@ -38,6 +38,7 @@ from raywm.worlds.real.finding_frames import frames_note
 Unit = Annotated[float, Field(ge=-1, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 DREAM_BLOCK = 256
+GPU_DREAM_BLOCK = 16_384
 BYTES_A_WEIGHT = 40  # The weight, its gradient and two moments, and the copies in a policy and a checkpoint.
 WINDOW_MEMORY = 2**29  # For the episodes that are being trained on.
 # Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
@@ -268,7 +269,19 @@ class WorldModelsExperiment(Evolving):
     def evolution_block(self) -> int | None:
         if self.block or not self.imagines:
             return self.block
-        return min(DREAM_BLOCK, math.ceil(self.search.population * self.episodes / 2))
+        members = self.search.population
+        if self.dreams_on_gpu:  # A step takes a GPU hardly longer for all the members than for one.
+            return min(GPU_DREAM_BLOCK, math.ceil(members / math.ceil(self.resources.gpus)) * self.episodes)
+        return min(DREAM_BLOCK, math.ceil(members * self.episodes / 2))
+
+    @property
+    def dreams_on_gpu(self) -> bool:
+        """Whether the controllers run there too."""
+        return self.imagines and self._rollouts_reach_gpu and not self.policy.own
+
+    @property
+    def _rollouts_reach_gpu(self) -> bool:
+        return self.resources.gpus > 0 and (self.uses_servers or self.workers == 0)
 
     def describe(self) -> EnvDescription:
         return describe(self.env, frames=self.frames)
@@ -289,7 +302,13 @@ class WorldModelsExperiment(Evolving):
         sizing = self.size_search(Arena(described.world, self.network(described)), self.evolution_block)
         assert described.world.frames
         source = frames_note(described.world.frames, described.observation_space)
-        notes = (source, self._search_note(), symptoms.of_random_play(described.world), self._too_short())
+        notes = (
+            source,
+            self._search_note(),
+            symptoms.of_random_play(described.world),
+            self._too_short(),
+            self._gpu_note(),
+        )
         sizing = replace(sizing, jobs=max(sizing.jobs, self._collection_jobs(described)))
         # An iteration may collect, fit or dream, so the number of iterations says nothing of the real episodes.
         return replace(sizing, episodes=0, memory=sizing.memory + memory, notes=(*sizing.notes, *filter(None, notes)))
@@ -325,6 +344,14 @@ class WorldModelsExperiment(Evolving):
         search = self.search.dump()
         values = " ".join(f"search.{name}={search[name]}" for name in USUAL_SEARCH if name in search)
         return f"The controller evolves with {values} policy.normalise={str(self.policy.normalise).lower()}."
+
+    def _gpu_note(self) -> str | None:
+        if self.resources.gpus and not self._rollouts_reach_gpu:
+            fitting = "is idle" if self.world_model.source and self.rounds.count == 1 else "only fits V and M"
+            return f"The GPU {fitting}, since under inference: local the rollouts run them on the workers' cores."
+        if self.resources.gpus and self.imagines and self.policy.own:
+            return "A network of your own runs on a CPU, so each step of a dream travels to the GPU and back."
+        return None
 
     def _too_short(self) -> str | None:
         if self.world_model.source or not self.stop.iterations:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raywm.devices import upload
+
 PLAIN_GROUND = 0.9  # A ground is plain if this share of all pixels have its colour.
 SAME_COLOUR = 8  # Levels of 255, as is the next.
 SPRITE_CONTRAST = 40
@@ -27,6 +29,6 @@ class Ground:
 
     def weights(self, frames: Tensor, sprite_weight: float) -> Tensor:  # uint8 [B, H, W, C] -> [B, H, W, 1]
         """`sprite_weight` for each pixel that stands out from the ground, and 1 for the rest."""
-        colour = torch.tensor(self.colour, dtype=torch.float32, device=frames.device)
+        colour = upload(self.colour, frames.device, torch.float32)
         contrast = (frames - colour).abs().amax(-1, keepdim=True)
         return torch.where(contrast > SPRITE_CONTRAST, sprite_weight, 1.0)

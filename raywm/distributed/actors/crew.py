@@ -97,10 +97,9 @@ class Crew:
 
     def _new_worker(self, index: int) -> Any:
         own = index * len(self.servers) // self._layout.workers
-        servers = self.servers[own:] + self.servers[:own]
         options = self._layout.worker_options(index, self._group)
         return RemoteWorker.options(**options, max_concurrency=self._slots).remote(
-            f"{self._name}/rollout-{index}", self._code, make.FACTORIES, servers, self._layout.prefer_faster
+            f"{self._name}/rollout-{index}", self._code, make.FACTORIES, self.servers, own, self._layout.prefer_faster
         )
 
     def _new_relay(self, node: str) -> Any:

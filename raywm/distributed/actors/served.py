@@ -4,85 +4,96 @@ import statistics
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import ray
 
-from raywm.distributed.actors.channel import BROKEN, SILENT, connect
 from raywm.errors import RunError
-from raywm.models.inference import Arrays, ModelRef, Models
+from raywm.models.inference import Arrays, LocalModels, ModelRef, Models
 
+T = TypeVar("T")
 RESTART_SECONDS = 120
-ATTEMPTS = 3  # On one server, which Ray restarts when it is killed.
-TIMINGS = 3  # Of each route. Their median ignores a call that had to load the model.
-RETIME_AFTER = 50  # The slower route is timed again after this many times its duration, which costs 2%.
+PAUSE_SECONDS = 0.2  # Before the servers are tried again, when none is up.
+TIMINGS = 5  # Of each route.
+RETIME_AFTER = 50  # The dearer route is timed again after this many times its cost, which loses 2%.
 
 
-class _Link(threading.local):
-    """Each of a worker's threads has a connection of its own."""
+class Core:
+    """A worker's one core. Two jobs may share it: one steps its block while the other waits on a model server."""
 
-    connection: Connection | None = None
-    server = 0
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._freed_at = time.perf_counter()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._freed_at = time.perf_counter()
+        self._lock.release()
+
+    def lend(self, wait: Callable[[], T]) -> tuple[T, float]:
+        """Leave the core to the other job during `wait`. Also gives the seconds of it that no job got."""
+        began = time.thread_time()
+        self.__exit__()
+        try:
+            result = wait()
+        finally:
+            self.__enter__()
+        return result, max(time.perf_counter() - self._freed_at, time.thread_time() - began)
 
 
 class ServedModels:
-    def __init__(self, servers: list[Any], core: threading.Lock) -> None:
-        """`servers` starts with the worker's own. `core` is held by the caller, and is free while it waits."""
+    """Its caller holds the `core`. Calls go through Ray, so they have Ray's token and TLS."""
+
+    def __init__(self, servers: list[Any], own: int, core: Core) -> None:
         self._servers = servers
+        self._own = own
         self._core = core
-        self._link = _Link()
 
     def call(self, model: ModelRef, method: str, *arrays: np.ndarray) -> Arrays:
-        return self.timed_call(model, method, arrays)[0]
+        return self.costed_call(model, method, arrays)[0]
 
-    def timed_call(self, model: ModelRef, method: str, arrays: Arrays) -> tuple[Arrays, float]:
-        """The outputs, and the seconds until they came."""
-        self._core.release()
-        try:
-            began = time.perf_counter()
-            answer = self._ask_any(model, method, arrays)
-            seconds = time.perf_counter() - began
-        finally:
-            self._core.acquire()
-        if isinstance(answer, Exception):
-            raise answer
-        return answer, seconds
+    def costed_call(self, model: ModelRef, method: str, arrays: Arrays) -> tuple[Arrays, float]:
+        """The outputs, and the seconds of the core that they cost."""
 
-    def _ask_any(self, model: ModelRef, method: str, arrays: Arrays) -> Arrays | Exception:
-        link = self._link
-        for _ in self._servers:
-            for _ in range(ATTEMPTS):
+        def ask(server: Any) -> Arrays:
+            while (answer := ray.get(server.call.remote((model.version, model.precision), method, arrays))) is None:
+                ray.get(server.introduce.remote(model))
+            return answer
+
+        return self._core.lend(lambda: self._on_any(ask, self._own))
+
+    def run_beside(self, work: Callable[[LocalModels], T], place: float) -> T:
+        first = int(place * len(self._servers))
+        return self._core.lend(lambda: self._on_any(lambda server: ray.get(server.run.remote(work)), first))[0]
+
+    def _on_any(self, ask: Callable[[Any], T], first: int) -> T:
+        """A call to a server that is down fails at once. Ray restarts it, if its node is there."""
+        lost_at = None
+        while lost_at is None or time.monotonic() - lost_at < RESTART_SECONDS:
+            for server in self._servers[first:] + self._servers[:first]:
                 try:
-                    return self._ask(model, method, arrays)
-                except (*BROKEN, ray.exceptions.RayActorError) as error:
-                    if link.connection:
-                        link.connection.close()
-                    link.connection = None
-                    if isinstance(error, SILENT):  # The server's node is gone.
-                        break
-            link.server = (link.server + 1) % len(self._servers)
+                    return ask(server)
+                except ray.exceptions.RayTaskError as error:
+                    raise error.cause from error
+                except ray.exceptions.RayActorError:
+                    lost_at = lost_at or time.monotonic()
+            time.sleep(PAUSE_SECONDS)
         raise RunError(f"No model server answered within {RESTART_SECONDS} s. Are the GPU nodes up?")
 
-    def _ask(self, model: ModelRef, method: str, arrays: Arrays) -> Arrays | Exception:
-        link = self._link
-        server = self._servers[link.server]
-        if link.connection is None:
-            address = ray.get(server.address.remote(), timeout=RESTART_SECONDS)
-            link.connection = connect(address, RESTART_SECONDS)
-        while True:
-            link.connection.send(((model.version, model.precision), method, arrays))
-            answer = link.connection.recv()
-            if answer is not None:
-                return answer
-            ray.get(server.introduce.remote(model), timeout=RESTART_SECONDS)
+
+def _usual(costs: deque[float]) -> float:
+    """Without the highest, which may have loaded the model. A median would miss a wait that every other call has."""
+    return statistics.fmean(sorted(costs)[:-1])
 
 
 @dataclass
 class _Race:
-    """The latest durations of one kind of call, here and on a server."""
+    """What the latest calls of one kind cost the worker's core, here and on a server."""
 
     local: deque[float] = field(default_factory=lambda: deque(maxlen=TIMINGS))
     served: deque[float] = field(default_factory=lambda: deque(maxlen=TIMINGS))
@@ -93,8 +104,8 @@ class _Race:
             return False
         if len(self.local) < TIMINGS:
             return True
-        local = statistics.median(self.local)
-        served = statistics.median(self.served)
+        local = _usual(self.local)
+        served = _usual(self.served)
         if self.since_retimed > RETIME_AFTER * max(local, served):
             self.since_retimed = 0.0
             return local > served
@@ -103,7 +114,10 @@ class _Race:
 
 
 class FasterModels:
-    """`inference: auto`: each kind of call goes where it was last faster, so a crowded server sheds its load."""
+    """`inference: auto`: each kind of call goes the way that gives the worker more steps a second.
+
+    A wait for a server costs nothing while the worker's other job has work to do.
+    """
 
     def __init__(self, local: Models, served: ServedModels) -> None:
         self._local = local
@@ -118,6 +132,10 @@ class FasterModels:
             outputs = self._local.call(model, method, *arrays)
             race.local.append(time.perf_counter() - began)
         else:
-            outputs, seconds = self._served.timed_call(model, method, arrays)
+            outputs, seconds = self._served.costed_call(model, method, arrays)
             race.served.append(seconds)
         return outputs
+
+    def run_beside(self, work: Callable[[LocalModels], T], place: float) -> T:
+        """Such work is sized for a GPU, which is what these servers have."""
+        return self._served.run_beside(work, place)

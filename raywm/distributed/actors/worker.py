@@ -1,7 +1,6 @@
 """The rollout actor. It holds caches, and nothing that a result depends on."""
 
 import os
-import threading
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import ray
 
 from raywm import user_code
-from raywm.distributed.actors.served import FasterModels, ServedModels
+from raywm.distributed.actors.served import Core, FasterModels, ServedModels
 from raywm.distributed.actors.signals import unblock_for_user_code
 from raywm.errors import InputError, RunError
 from raywm.models.inference import LocalModels, Models
@@ -36,18 +35,17 @@ class Reply:
 
 class RolloutWorker:
     def __init__(
-        self, name: str, code: Code, factories: dict[str, Any], servers: list[Any], prefer_faster: bool
+        self, name: str, code: Code, factories: dict[str, Any], servers: list[Any], own_server: int, prefer_faster: bool
     ) -> None:
         self._name = name
         os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray masks no GPU from an actor that asked for none.
         code.activate()
         make.FACTORIES.update(factories)
-        # Two jobs share this worker's one core: one steps its block while the other waits on a model server.
-        self._core = threading.Lock()
+        self._core = Core()
         self._models: Models = LocalModels()
         if servers:
-            served = ServedModels(servers, self._core)
+            served = ServedModels(servers, own_server, self._core)
             self._models = FasterModels(self._models, served) if prefer_faster else served
 
     def __repr__(self) -> str:

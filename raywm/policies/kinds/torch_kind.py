@@ -69,6 +69,7 @@ class TorchKind:
         every_use = list(module.named_parameters(remove_duplicate=False))
         self._has_tied_weights = len(every_use) > len(list(module.parameters()))
         self._weights: _Weights | None = None
+        self._fixed_on_gpu: dict[str, Tensor] = {}  # For a learner there. The module itself stays on the CPU.
         # functional_call swaps the module's weights while it runs, and threads may share this object.
         self._lock = threading.Lock()
         with builder.blamed("failed in forward"), builder.seeded(0), torch.no_grad():
@@ -142,7 +143,9 @@ class TorchKind:
     def with_gradients(self, parameters: list[Tensor], x: Tensor) -> Tensor:
         """One member's outputs [B, outputs], for autograd to differentiate."""
         with self._lock:
-            return self._run(dict(zip(self._names, parameters, strict=True)), [x])[0]
+            if not x.is_cpu and not self._fixed_on_gpu:
+                self._fixed_on_gpu = {f"module.{name}": value.to(x.device) for name, value in self._fixed().items()}
+            return self._run(dict(zip(self._names, parameters, strict=True)) | self._fixed_on_gpu, [x])[0]
 
     def _run(self, weights: dict[str, Tensor], inputs: list[Tensor]) -> tuple[Tensor, ...]:
         return functional_call(self._flat, weights, tuple(inputs), tie_weights=self._has_tied_weights)

@@ -124,10 +124,15 @@ class Dream:
     width: int = 4096
 
     def open(self, models: Models) -> World:
-        return _DreamWorld(self, models)
+        return DreamWorld(self, models)
 
 
-class _DreamWorld:
+def is_sound(z: Any, rewards: Any) -> Any:
+    """False where a dream has broken down. It then scores NaN, so that it ranks last and is counted."""
+    return (abs(z) < 1e6).all(1) & (abs(rewards) < 1e8)
+
+
+class DreamWorld:
     def __init__(self, spec: Dream, models: Models) -> None:
         self._spec = spec
         self._models = models
@@ -146,29 +151,31 @@ class _DreamWorld:
         # A seed's low two bits only name its split.
         picks = (seeds >> 2) % len(starts)
         mean, log_variance = starts[picks].swapaxes(0, 1)
-        self._state = spec.perception.begin(self._models, seeds)
-        self._state.z = mean + spec.perception.sample * np.exp(0.5 * log_variance) * self._normal.next()
+        self.state = spec.perception.begin(self._models, seeds)
+        self.state.z = mean + spec.perception.sample * np.exp(0.5 * log_variance) * self._normal.next()
         if spec.memories:
-            self._state.h, self._state.c = spec.memories.get()[picks].swapaxes(0, 1)
+            self.state.h, self.state.c = spec.memories.get()[picks].swapaxes(0, 1)
         self._survival = np.ones(len(seeds))
         self._time = 0
         self.steps = 0
-        return self._state.features()
+        return self.state.features()
+
+    def draw(self) -> list[np.ndarray]:
+        """A step's uniform and normal numbers, and its dropout if there is any."""
+        mask = [dropout_mask(self._drops.next(), self._spec.dropout)] if self._drops else []
+        return [self._uniform.next(), self._normal.next(), *mask]
 
     def step(self, actions: np.ndarray) -> Step:
         spec = self._spec
-        state = self._state
-        uniform = self._uniform.next()
+        state = self.state
+        uniform, normal, *mask = self.draw()
         effects = spec.perception.actions.effect(actions)
         temperature = np.full((len(actions), 1), spec.temperature, np.float32)
-        inputs = [state.z, effects, state.h, state.c, temperature, uniform[:, 1:], self._normal.next()]
-        if self._drops:
-            inputs.append(dropout_mask(self._drops.next(), spec.dropout))
+        inputs = [state.z, effects, state.h, state.c, temperature, uniform[:, 1:], normal, *mask]
         state.z, state.h, state.c, rewards, ending = self._models.call(spec.perception.model, "dream", *inputs)
         self._time += 1
         self.steps += len(actions)
-        # A dream that has broken down scores NaN, so that it ranks last and is counted.
-        sound = (np.abs(state.z) < 1e6).all(1) & (np.abs(rewards) < 1e8)
+        sound = is_sound(state.z, rewards)
         rewards = np.where(sound, rewards if spec.reward is None else spec.reward, np.nan).clip(*spec.reward_bounds)
         if spec.expected_endings:
             rewards = rewards * self._survival
@@ -181,7 +188,7 @@ class _DreamWorld:
         return state.features(), rewards, terminated, truncated
 
     def keep(self, live: np.ndarray) -> None:
-        self._state.keep(live)
+        self.state.keep(live)
         self._survival = self._survival[live]
         self._normal.keep(live)
         self._uniform.keep(live)
