@@ -1,4 +1,4 @@
-# A raywm cluster on Kubernetes with the KubeRay operator. Set the image, then: kubectl apply -f kuberay.yaml
+# A raywm cluster on Kubernetes with KubeRay 1.6 or later. Set the image, then: kubectl apply -f kuberay.yaml
 # It has never been run on Kubernetes. See docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayCluster
@@ -7,15 +7,16 @@ metadata:
   namespace: default
 spec:
   rayVersion: "2.61.0"
+  authOptions: {mode: token} # Ray does not start without a token. KubeRay makes one, in the Secret `raywm`.
   enableInTreeAutoscaling: true
-  autoscalerOptions: {idleTimeoutSeconds: 300}
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
   headGroupSpec:
     rayStartParams: {num-cpus: "0"} # The head runs the trials' drivers, and plays no episodes.
     template:
       spec:
         containers:
           - name: ray
-            image: &image REPLACE-ME # An image with Python 3.11 in which raywm is installed.
+            image: &image REPLACE-ME # rayproject/ray:2.61.0-py311, with raywm installed in it.
             env:
               # The autoscaler does not say how far it grows, so these repeat the sums of the groups below.
               - {name: RAYWM_MAX_CPUS, value: "256"}

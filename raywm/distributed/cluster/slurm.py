@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from raywm.distributed.actors.signals import blocked_in_new_processes
 from raywm.distributed.tuning import private, runtime
 from raywm.errors import InputError, RunError
 
@@ -80,7 +81,14 @@ def _step_on(nodes: list[str], command: list[str]) -> Iterator[subprocess.Popen[
     options = [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}"]
     # Since Slurm 22.05, srun does not take this from the job.
     options.append(f"--cpus-per-task={os.environ.get('SLURM_CPUS_PER_TASK', 1)}")
-    with subprocess.Popen(["srun", *options, *command], stdout=subprocess.DEVNULL) as step:
+    # Whatever the site's defaults, the nodes get Ray's token, and the loss of one does not end the others.
+    options += ["--export=ALL", "--kill-on-bad-exit=0", "--wait=0"]
+    # This counts the whole job's GPUs, and srun would ask these nodes for all of them. Without it, each gives its own.
+    variables = {name: value for name, value in os.environ.items() if name != "SLURM_GPUS"}
+    # srun kills its tasks on any SIGTERM, so it leaves the group of processes that Slurm may signal.
+    with subprocess.Popen(
+        ["srun", *options, *command], env=variables, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as step:
         try:
             yield step
         finally:
@@ -105,7 +113,9 @@ def _join(address: str) -> None:
     own_address = _address_seen_from(address.split(":")[0])
     start = ["start", "--block", f"--address={address}", f"--node-ip-address={own_address}"]
     command = [sys.executable, "-m", "ray.scripts.scripts", *start, *resources, *_FREE_PORTS]
-    os.execve(sys.executable, command, private.ONE_THREAD | os.environ | {private.MANY_NODES: "1"})
+    # Pre-emption sends SIGTERM to every node. This one may hold a learner, so it stands until the first has saved.
+    with blocked_in_new_processes():
+        os.execve(sys.executable, command, private.ONE_THREAD | os.environ | {private.MANY_NODES: "1"})
 
 
 if __name__ == "__main__":

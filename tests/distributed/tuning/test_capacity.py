@@ -53,6 +53,7 @@ def test_kuberays_autoscaler_reads_the_manifest_and_grows_as_far_as_it_declares(
     declared = {variable["name"]: int(variable["value"]) for variable in head["env"]}
     assert (declared["RAYWM_MAX_CPUS"], declared["RAYWM_MAX_GPUS"]) == (most.cpus, most.gpus)
     assert manifest["spec"]["rayVersion"] == ray.__version__
+    assert manifest["spec"]["authOptions"] == {"mode": "token"}  # This Ray's default, which needs KubeRay's token.
 
 
 def test_the_manifests_pods_pass_the_schema_of_kubernetes():
