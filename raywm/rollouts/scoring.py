@@ -119,14 +119,35 @@ class ScoreJob:
     stop: int
 
     def run(self, models: Models) -> Part:
-        arena, _, all_seeds = self.shared.get()
-        if arena.is_whole_dream:
-            return models.run_beside(self._dream, place=self.start / all_seeds.size)
-        return self._play(models)
+        arena, population, all_seeds = self.shared.get()
+        player = _Player(arena, models, any_width(arena, _rank_of(population)))
+        began = time.perf_counter()
+        numbers = np.arange(self.start, self.stop)
+        seeds = all_seeds.reshape(-1)[numbers]
+        owners = numbers // all_seeds.shape[1]
+        span = int(owners[0]), int(owners[-1]) + 1
+        owners -= span[0]
+        if arena.adaptation:
+            part, moments = player.adapt_and_play(arena.adaptation, population.members(*span)[owners], seeds)
+        else:
+            members = population.block(*span) if isinstance(population, LowRank) else population.members(*span)
+            part, moments = player.play(members, owners, seeds, seeds, arena.fitness)
+        tally = Tally.of(numbers, moments) if arena.gather_statistics else None
+        return replace(part, numbers=numbers, tally=tally, seconds=time.perf_counter() - began)
 
-    def _dream(self, models: LocalModels) -> Part:
+
+@dataclass(frozen=True)
+class DreamJob(ScoreJob):
+    """It is played in the process that holds M, and on a GPU its controllers run there too."""
+
+    place: float  # Of its episodes among the generation's, from 0 to 1.
+
+    def run(self, models: Models) -> Part:
+        return models.run_beside(self._play, self.place)
+
+    def _play(self, models: LocalModels) -> Part:
         if models.device == "cpu":
-            return self._play(models)
+            return super().run(models)
         from raywm.rollouts.device_dream import play_dreams  # It loads torch.
 
         arena, population, all_seeds = self.shared.get()
@@ -148,23 +169,6 @@ class ScoreJob:
             tally=Tally(numbers[:1], np.array([len(numbers)]), moments[:, None]) if arena.gather_statistics else None,
             seconds=time.perf_counter() - began,
         )
-
-    def _play(self, models: Models) -> Part:
-        arena, population, all_seeds = self.shared.get()
-        player = _Player(arena, models, any_width(arena, _rank_of(population)))
-        began = time.perf_counter()
-        numbers = np.arange(self.start, self.stop)
-        seeds = all_seeds.reshape(-1)[numbers]
-        owners = numbers // all_seeds.shape[1]
-        span = int(owners[0]), int(owners[-1]) + 1
-        owners -= span[0]
-        if arena.adaptation:
-            part, moments = player.adapt_and_play(arena.adaptation, population.members(*span)[owners], seeds)
-        else:
-            members = population.block(*span) if isinstance(population, LowRank) else population.members(*span)
-            part, moments = player.play(members, owners, seeds, seeds, arena.fitness)
-        tally = Tally.of(numbers, moments) if arena.gather_statistics else None
-        return replace(part, numbers=numbers, tally=tally, seconds=time.perf_counter() - began)
 
 
 class _Player:
@@ -356,6 +360,8 @@ def start_scoring(
         )
 
     jobs = [ScoreJob(shared, span.start, span.stop) for span in spans]
+    if arena.is_whole_dream:
+        jobs = [DreamJob(shared, job.start, job.stop, job.start / seeds.size) for job in jobs]
     return pool.submit_all(jobs, join, background).then(finish)
 
 

@@ -17,6 +17,7 @@ from raywm.models.inference import Arrays, LocalModels, ModelRef, Models
 T = TypeVar("T")
 RESTART_SECONDS = 120
 PAUSE_SECONDS = 0.2  # Before the servers are tried again, when none is up.
+SHUN_SECONDS = 60  # A server that was down is tried last for this long, since Ray takes 2 s to fail a call to it.
 TIMINGS = 5  # Of each route.
 RETIME_AFTER = 50  # The dearer route is timed again after this many times its cost, which loses 2%.
 
@@ -51,6 +52,7 @@ class ServedModels:
 
     def __init__(self, servers: list[Any], own: int, core: Core) -> None:
         self._servers = servers
+        self._shunned_until = [0.0] * len(servers)
         self._own = own
         self._core = core
 
@@ -72,16 +74,18 @@ class ServedModels:
         return self._core.lend(lambda: self._on_any(lambda server: ray.get(server.run.remote(work)), first))[0]
 
     def _on_any(self, ask: Callable[[Any], T], first: int) -> T:
-        """A call to a server that is down fails at once. Ray restarts it, if its node is there."""
+        """Ray restarts a server that has died, if its node is there. Until then, a call to it fails."""
+        in_turn = [*range(first, len(self._servers)), *range(first)]
         lost_at = None
         while lost_at is None or time.monotonic() - lost_at < RESTART_SECONDS:
-            for server in self._servers[first:] + self._servers[:first]:
+            for index in sorted(in_turn, key=lambda index: time.monotonic() < self._shunned_until[index]):
                 try:
-                    return ask(server)
+                    return ask(self._servers[index])
                 except ray.exceptions.RayTaskError as error:
                     raise error.cause from error
                 except ray.exceptions.RayActorError:
                     lost_at = lost_at or time.monotonic()
+                    self._shunned_until[index] = time.monotonic() + SHUN_SECONDS
             time.sleep(PAUSE_SECONDS)
         raise RunError(f"No model server answered within {RESTART_SECONDS} s. Are the GPU nodes up?")
 

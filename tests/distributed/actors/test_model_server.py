@@ -131,11 +131,16 @@ def test_all_work_is_on_one_thread_and_in_few_shapes(server, monkeypatch):
 
 
 def test_a_worker_turns_to_the_next_server_and_gives_up_when_none_comes_back(server, monkeypatch):
+    asked = []
+
     def down(*arguments):
+        asked.append(arguments)
         raise ray.exceptions.ActorUnavailableError("restarting", None)
 
     lost = SimpleNamespace(call=SimpleNamespace(remote=down))
-    assert len(client(lost, server.handle).call(MODEL, "decode", Z[0])[0]) == 2
+    models = client(lost, server.handle)
+    assert [len(models.call(MODEL, "decode", Z[0])[0]) for _ in range(3)] == [2, 2, 2]
+    assert len(asked) == 1
     monkeypatch.setattr(served, "RESTART_SECONDS", 0.01)
     with pytest.raises(raywm.RunError, match="No model server answered"):
         client(lost).call(MODEL, "decode", Z[0])
