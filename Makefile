@@ -3,7 +3,7 @@ REVISION ?= HEAD
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run install test test-slow test-cluster test-slurm compare docs lint bench
+.PHONY: run install test test-slow test-cluster test-slurm gpu compare docs lint bench
 
 run: .venv/core
 	$(BIN)/raywm launch swimmer-es
@@ -21,6 +21,12 @@ test-cluster: .venv/all
 
 test-slurm: .venv/all
 	tests/loopback $(BIN)/pytest -q -m slurm
+
+# It installs nothing, so that it can use a machine's own torch. A test that fails does not cost the record.
+gpu: GPU_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
+gpu:
+	@$(GPU_PYTHON) -c 'import torch; raise SystemExit(0 if torch.cuda.is_available() else "torch finds no GPU.")'
+	tests/loopback $(GPU_PYTHON) -m pytest -q tests/gpu; tests=$$?; $(GPU_PYTHON) -m benchmarks.gpu_speed && exit $$tests
 
 compare: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.compare_revision $(REVISION)

@@ -160,7 +160,7 @@ class Experiment(Settings):
     resources: ResourceSettings = ResourceSettings()
     """Hardware and limits on workers."""
     inference: Literal["auto", "local", "server"] = "auto"
-    """Where rollouts run their models. With GPUs, `auto` uses the faster of a model server and the worker's core."""
+    """Where rollouts run their models. With GPUs, `auto` picks a model server or the worker's core, by throughput."""
     watchers: tuple[Annotated[WatcherSettings, BeforeValidator(named)], ...] = ()
     """Experiment trackers and other watchers of the metrics: each a name, or `{id, kwargs}`."""
 

@@ -9,7 +9,7 @@ from raywm.settings import Settings
 
 class ResourceSettings(Settings):
     gpus: NonNegativeFloat = 0.0
-    """GPUs for each trial, whole or fractional, shared by its learner and its model servers."""
+    """GPUs for each trial, whole or fractional, for its learner and its model servers. Only servers use more than 1."""
     model_servers: int | None = Field(None, ge=1, le=1024)
     """Model servers for each trial. Default: one for every 8 workers, and from 1 to 8 on each GPU."""
     threads: int | None = Field(None, ge=1, le=1024)

@@ -43,8 +43,9 @@ def without_tf32(device: str) -> Iterator[None]:
     """By default a GPU's convolutions and LSTMs keep only 10 bits of each fp32 factor. Within this they keep all."""
     with contextlib.ExitStack() as stack:
         if device.startswith("cuda"):
-            from torch import backends
+            import torch
 
+            backends: Any = torch.backends
             for kernels in (backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul):
                 stack.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
                 kernels.fp32_precision = "ieee"

@@ -196,11 +196,11 @@ class _Generator(torch.Generator):
 def stand_in():
     """Within this, and on this thread, "cuda" is the stand-in."""
     gpu = StandIn()
-    stream = SimpleNamespace(wait_stream=lambda other: None)
+    stream = SimpleNamespace(wait_stream=lambda other: None, is_capturing=lambda: gpu.recording is not None)
     cuda = {
         "is_available": lambda: True,
         "is_bf16_supported": lambda **options: True,
-        "is_current_stream_capturing": lambda: gpu.recording is not None,
+        "is_current_stream_capturing": stream.is_capturing,
         "current_device": lambda: 0,
         "default_generators": (torch.default_generator,),
         "current_stream": lambda: stream,
@@ -217,6 +217,7 @@ def stand_in():
 
     with (
         mock.patch.multiple(torch.cuda, **cuda),
+        mock.patch.object(torch.accelerator, "current_stream", lambda: stream),
         mock.patch.object(torch, "Generator", _Generator),
         mock.patch.object(torch._C, "_group_tensors_by_device_and_dtype", group_by_place),
         mock.patch.object(torch.backends.cudnn, "is_acceptable", lambda tensor: False),

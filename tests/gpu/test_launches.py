@@ -1,10 +1,10 @@
 """Whole runs that are granted a GPU. Those on Ray need a real one, since the stand-in lives in one thread."""
 
-import importlib.util
-
 import numpy as np
 import pytest
 import torch
+
+pytest.importorskip("ray")  # It stands for all that a launch needs.
 
 import raywm
 from raywm.models.world_model import WorldModel
@@ -13,9 +13,7 @@ from tests.algorithms.test_world_models import CHASE, TINY
 from tests.algorithms.tiny import tiny
 from tests.helpers import column, held_out
 
-on_ray = pytest.mark.skipif(
-    not (torch.cuda.is_available() and importlib.util.find_spec("ray")), reason="needs a GPU and Ray"
-)
+on_ray = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.mark.slow

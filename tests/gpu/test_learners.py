@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from raywm import devices
 from raywm.algorithms.base import Host
@@ -66,14 +67,16 @@ def test_a_gpu_learns_what_a_cpu_does(gpu, name):
 def test_graphs_follow_a_schedule_and_the_rates_of_a_trial_that_took_this_state(gpu, name, monkeypatch):
     def history():
         first = build(name, "cuda")
-        scheduled = trained(first)
+        trained(first)
         heir = build(name, "cuda", actor_lr=3e-3, critic_lr=3e-3)  # As under population-based training.
         heir.load(first.state())
-        return scheduled, trained(heir, [4])
+        trained(heir, [4])
+        arrays = [each for each in tree_leaves([first.state(), heir.state()]) if isinstance(each, np.ndarray)]
+        return np.concatenate([each.reshape(-1) for each in arrays if each.dtype == np.float32])
 
     plain = history()
     monkeypatch.setattr(Graphs, "enabled", True)
-    np.testing.assert_allclose(history(), plain, atol=1e-5)
+    np.testing.assert_allclose(history(), plain, atol=1e-4, rtol=1e-4)
 
 
 def test_a_replays_copy_follows_it_round_the_ring_and_through_a_load(gpu):

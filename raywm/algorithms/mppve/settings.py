@@ -159,6 +159,8 @@ class MPPVEExperiment(SoftExperiment):
         if limit and limit < self.plan_length:
             raise InputError(f"is longer than an episode, which has at most {limit} steps. Lower it.", "plan_length")
         self.termination(described).rule()  # This refuses a rule that cannot be found.
+        if self.resources.gpus and not self.uses_servers:
+            return sizing  # The learner makes the rollouts.
         return replace(sizing, jobs=max(sizing.jobs, math.ceil(self.rollouts.starts / BLOCK)))
 
     def memory(self, layout: Windows) -> dict[str, int]:

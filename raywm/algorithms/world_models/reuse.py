@@ -5,7 +5,6 @@ from typing import Any
 
 from raywm import stored
 from raywm.algorithms.world_models.stages import Frozen
-from raywm.data.shards import Shard
 from raywm.data.store import Store, find_files
 from raywm.errors import InputError
 from raywm.policies.frames import FrameSettings
@@ -61,7 +60,13 @@ def shard_files(path: str) -> list[Path]:
     return find_files(path, "episodes-*.parquet")
 
 
-def _frames_of(shard: Shard) -> Tree:
+def _open_shard(path: Path) -> Any:
+    from raywm.data.shards import Shard  # The settings import this module, and fitting V and M needs no pyarrow.
+
+    return Shard(path, path)
+
+
+def _frames_of(shard: Any) -> Tree:
     return upgrade.saved_frames(shard.about["frames"])
 
 
@@ -81,7 +86,7 @@ def with_saved_settings(given: Tree) -> Tree:
         return given | {"frames": saved["frames"] | frames, "world_model": model}
     shards = shard_files(given["data"]) if isinstance(given.get("data"), str) else []
     if shards:
-        return given | {"frames": _frames_of(Shard(shards[0], shards[0])) | frames}
+        return given | {"frames": _frames_of(_open_shard(shards[0])) | frames}
     return given
 
 
@@ -122,7 +127,7 @@ def _check_model(settings: Any, mine: Tree) -> None:
 def _check_episodes(folder: str, mine: Tree) -> None:
     count = 0
     for path in shard_files(folder):
-        shard = Shard(path, path)
+        shard = _open_shard(path)
         theirs = _what_v_sees(FrameSettings.parse(_frames_of(shard))) | {"actions": shard.about["actions"]}
         _require_same(theirs, mine, path, "data")
         count += len(shard.lengths)
