@@ -31,13 +31,13 @@ class _Relay:
 class Crew:
     def __init__(self, name: str, layout: Layout, code: Code, group: Any, slots: int) -> None:
         self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._code = ray.put(code)
         self.servers = [
-            RemoteServer.options(**layout.server_options(index, group)).remote(f"{name}/server-{index}")
+            RemoteServer.options(**layout.server_options(index, group)).remote(f"{name}/server-{index}", self._code)
             for index in range(layout.servers)
         ]
         self._name = name
         self._layout = layout
-        self._code = ray.put(code)
         self._group = group
         self._slots = slots
         self._workers: dict[int, Any] = {}
