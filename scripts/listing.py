@@ -36,6 +36,15 @@ def _walk(name: str) -> str:
     return f"Succeeds in {successes:.0f}% of episodes after {duration(seconds)} on one core."
 
 
+def _joystick(name: str) -> str:
+    rows = read(f"joystick-{name}")["table"]
+    speed, turn, minutes = (
+        statistics.median(row[key] for row in rows) for key in ("Velocity error, m/s", "Turn error, rad/s", "Minutes")
+    )
+    cores = hardware({"cores": rows[0]["Cores"]})
+    return f"Follows commands within {speed:.2f} m/s and {turn:.2f} rad/s after {duration(60 * minutes)} on {cores}."
+
+
 def _family_score(record: str, heading: str) -> str:
     seconds = statistics.median(column(record, "Seconds"))
     return f"Scores {score(statistics.median(column(record, heading)))} in {duration(seconds)} on one core."
@@ -75,6 +84,8 @@ def _result(name: str) -> str | None:
         return _test_score(name)
     if _is_recorded(f"walking-scores-{name}"):
         return _walk(name)
+    if _is_recorded(f"joystick-{name}"):
+        return _joystick(name)
     if name in FAMILIES:
         return _family_score(*FAMILIES[name])
     if name in CUT_SHORT:

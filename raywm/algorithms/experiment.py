@@ -24,7 +24,7 @@ from raywm.schedules import Clock
 from raywm.settings import Settings
 from raywm.stored import Tree
 from raywm.worlds.real.description import EnvDescription, describe
-from raywm.worlds.settings import EnvSettings, named
+from raywm.worlds.settings import EnvSettings, laid_over, named
 
 if TYPE_CHECKING:
     from raywm.algorithms.base import Algorithm, Host
@@ -166,6 +166,7 @@ class Experiment(Settings):
 
     eval_every: ClassVar[int] = 10
     learns_with_torch: ClassVar[bool] = False
+    hides_privileged: ClassVar[bool] = False  # Whether it keeps an observation's `privileged` part from the policy.
     # Settings that size the stored state, and which PBT therefore cannot mutate.
     structural: ClassVar[tuple[str, ...]] = ("env", "policy")
 
@@ -249,6 +250,14 @@ class Experiment(Settings):
             changes["env"] = self.env.model_copy(update={"simulator": world.simulator_name})
         return self.model_copy(update=changes)
 
+    def with_suggestions(self) -> Self:
+        """With what the environment suggests for this algorithm, wherever the experiment says nothing itself."""
+        suggested = self.described.suggested.get(self.algorithm)
+        if not suggested:
+            return self
+        merged = self.parse(laid_over(suggested, self.model_dump(mode="json", exclude_unset=True)))
+        return self.model_copy(update={key: getattr(merged, key) for key in suggested})
+
     def with_seed(self, seed: int) -> Self:
         return self.model_copy(update={"seed": seed})
 
@@ -274,6 +283,12 @@ class Experiment(Settings):
 
     def check_inputs(self, described: EnvDescription) -> None:
         """Check the files that the settings name. Not called on resume, when a run has its own copies."""
+        if described.has_privileged and not self.hides_privileged:
+            raise InputError(
+                f"{self.algorithm} would show the policy the observation's privileged part. "
+                "Use ppo, or leave that part out: a joystick task takes env.kwargs.privileged=false.",
+                "algorithm",
+            )
         if self.test.env:
             described.variant(self.test_env, "test.env")
         for key, schedule in self.env.curriculum().items():

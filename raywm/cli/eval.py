@@ -20,6 +20,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Score a policy on test seeds, in the plain environment with test.env laid over it."""
+    from raywm.reports import gait
     from raywm.reports.steps import recording
     from raywm.runs.evaluation import evaluate, open_subject
     from raywm.user_code.guards import output_to_stderr
@@ -36,8 +37,12 @@ def command(
         print(f"worst tenth: {result['worst_tenth']:.1f}")
     if result.get("mean_before_adaptation") is not None:
         print(f"before adaptation: {result['mean_before_adaptation']:.1f}")
-    for name, value in result["info"].items():
-        print(f"{name}: {value:.4g}")
+    info = result["info"]
+    measures = gait.MEASURES if gait.has_gait(info) else {}
+    for name, value in info.items():
+        print(f"{name}: {measures[name].shown(value)}" if name in measures else f"{name}: {value:.4g}")
+    if measures:
+        print(gait.verdict(info))
     if record:
         print(f"Wrote {sum(result['lengths']):,} steps to {record}")
 

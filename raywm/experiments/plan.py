@@ -149,7 +149,7 @@ class Plan:
         """The same, completed by what the check found: all that a trial records, and runs with."""
         key = json.dumps(values)
         if key not in self._checked:
-            settings = self.settings(values).completed(machine.learner_threads(self.trials))
+            settings = self.settings(values).with_suggestions().completed(machine.learner_threads(self.trials))
             self._parsed[key] = settings.fitted_to(self.step_seconds)
             self._checked.add(key)
         return self._parsed[key]
@@ -180,7 +180,8 @@ class Plan:
                     settings.check_inputs(settings.described)
         # All trials get the same workers, which must do for the largest.
         most = {name: max(getattr(sizing, name) for sizing in sizings) for name in ("jobs", "memory")}
-        return self.first.described, replace(sizings[0], **most)
+        described = self.first.described
+        return described, replace(sizings[0], notes=(*described.notes, *sizings[0].notes), **most)
 
     @property
     def most_demanding(self) -> Experiment:

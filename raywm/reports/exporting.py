@@ -1,11 +1,16 @@
 """`raywm export`: a run's policy as one file that runs without Ray."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
+from raywm.errors import InputError
 from raywm.policies.policy import Policy
+from raywm.reports.gait import is_joystick
 from raywm.reports.output import destination, replacing
+from raywm.runs.environment import Recipe
 from raywm.runs.evaluation import Subject, locate_policy, open_subject
+from raywm.runs.run import Run
 from raywm.runs.saved_policies import read_saved
 
 
@@ -23,8 +28,14 @@ def export_policy(
     notes: list[str] = []
     if path.suffix.lower() == ".safetensors":
         data = policy.to_bytes()
+    elif is_joystick(policy):
+        subject = open_subject(source, trial, which, env)
+        if folder and not env:  # The controller is the one that was trained, whatever `test.env` changes.
+            trained = Recipe.of_run(Run(folder.path.parents[1]), folder.id)
+            subject = replace(subject, env=trained.env, code=trained.code)
+        data, notes = _controller(subject)
     elif policy.network.settings.own or policy.needs_render:
-        # Only here does an export run code: a graph is traced from the network, and a frame comes from `render`.
+        # Here an export runs code: a graph is traced from the network, and a frame comes from `render`.
         subject = open_subject(source, trial, which, env)
         data, notes = _onnx(subject.policy, _rendered(subject) if policy.needs_render else None)
     else:
@@ -32,6 +43,24 @@ def export_policy(
     with replacing(path) as partial:
         partial.write_bytes(data)
     return notes
+
+
+def _controller(subject: Subject) -> tuple[bytes, list[str]]:
+    from raywm.reports.onnx.controller import controller_to_onnx
+    from raywm.reports.onnx.graph import signature
+    from raywm.worlds.robots.joystick import Joystick
+
+    with subject.open_env() as env:
+        if not isinstance(env.unwrapped, Joystick):
+            return _onnx(subject.policy, None)
+        if subject.env.wrappers or "privileged" in subject.policy.observation_space.spaces:  # type: ignore[attr-defined]
+            raise InputError(
+                "a controller can hold no wrapper and no privileged input, and this policy was trained with one. "
+                "Export a .safetensors file, or train it without."
+            )
+        model = controller_to_onnx(subject.policy, env.unwrapped)
+    advice = "Start with a state of zeros, then pass each next_state back in. examples/drive.py shows the loop."
+    return model.SerializeToString(), [*signature(model), advice]
 
 
 def _rendered(subject: Subject) -> Any:

@@ -13,14 +13,16 @@ from PIL import Image
 
 from raywm import __version__
 from raywm.errors import InputError
-from raywm.reports import diagnostics, exhibits, figures, lineage, tables
+from raywm.reports import diagnostics, exhibits, figures, gait, lineage, tables
 from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.episode import episode_chart
 from raywm.reports.groups import Group, Runs, Say, Seed, by_env, read_groups
 from raywm.reports.output import destination, replacing, write_csv
+from raywm.runs.evaluation import evaluate
 from raywm.stored import Tree
 from raywm.worlds.real.make import go_headless
 
+GAIT_EPISODES = 5
 MEDIA_BYTES = 7 * 10**6  # of pictures and clips, as text; it leaves the tables room under 10 MB
 
 
@@ -100,6 +102,9 @@ def report(
         for section, alike in zip(sections, envs.values(), strict=True):
             algorithms = dict.fromkeys(group.algorithm for group in alike)
             section["episodes"] = [each for name in algorithms for each in _episode(name, alike, media, clips, note)]
+            section["gaits"] = [
+                each for name in algorithms for each in _gait(name, alike, episodes, media, clips, note)
+            ]
             section["diagnostics"] = {name: _diagnostics(name, alike, media, statistic, smooth) for name in algorithms}
         opened = list({seed.run.path: seed.run for group in groups for seed in group.seeds}.values())
         template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -182,6 +187,25 @@ def _episode(algorithm: str, groups: list[Group], media: _Media, clips: bool | N
             raise InputError("playing it would run the code of its folder. If you trust that, add --clips.")
         return _play(seed, f"{algorithm}, {seed.name}", media, say)
     return []
+
+
+def _gait(
+    algorithm: str, groups: list[Group], episodes: int, media: _Media, clips: bool | None, say: Say
+) -> list[Tree]:
+    """A joystick policy's figures and footfalls. If it may not be played, the figures are its latest validation's."""
+    seed = exhibits.champion(next(group for group in groups if group.algorithm == algorithm))
+    if not seed or not gait.has_gait(seed.status.eval_info):
+        return []
+    info, source, pictures = seed.status.eval_info, "its latest validation", []
+    with exhibits.optional("footfall diagram", seed, say):
+        if clips or (clips is None and not exhibits.runs_users_code(seed)):
+            subject = exhibits.subject_of(seed)
+            count = episodes or GAIT_EPISODES
+            info, source = evaluate(subject, count)["info"], f"its best policy in {count} test episodes"
+            pictures = [{"title": "Footfalls", "url": media.figure(gait.footfalls(subject))}]
+    rows = [[measure.label, measure.shown(info[name])] for name, measure in gait.MEASURES.items()]
+    table = tables.Table(["Measure", "Mean"], rows)
+    return [{"name": seed.name, "source": source, "verdict": gait.verdict(info), "table": table, "pictures": pictures}]
 
 
 def _play(seed: Seed, title: str, media: _Media, say: Say) -> list[Tree]:

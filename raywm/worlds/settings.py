@@ -35,7 +35,7 @@ class EnvSettings(Settings):
     model_config = _KEEPING_INFINITIES
 
     id: str = Field(min_length=1)
-    """A Gymnasium id, `package.module:Id-v0`, a class or factory as `my_env.py:MyEnv`, or a robot's MJCF file."""
+    """A Gymnasium id, `package.module:Id-v0`, a class or factory as `my_env.py:MyEnv`, or an MJCF or URDF file."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments for the environment. For a curriculum, one may be a schedule: `{env_steps: [[0, 2], [1e5, 10]]}`."""
     wrappers: tuple[Annotated[WrapperSettings, BeforeValidator(named)], ...] = ()
@@ -85,7 +85,7 @@ class EnvSettings(Settings):
         final = self.at(END)
         if not changes:
             return final
-        merged = _laid_over(final.dump(), changes)
+        merged = laid_over(final.dump(), changes)
         if isinstance(changes.get("files"), list):
             merged["files"] = [*self.files, *changes["files"]]
         return EnvSettings.parse(merged).at(END)
@@ -98,10 +98,10 @@ def _parse_schedule(given: dict[str, Any], key: str) -> KeywordSchedule:
         raise InputError(error.message, key) from None
 
 
-def _laid_over(base: Any, changes: Any) -> Any:
+def laid_over(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    return base | {key: _laid_over(base.get(key), value) for key, value in changes.items()}
+    return base | {key: laid_over(base.get(key), value) for key, value in changes.items()}
 
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:

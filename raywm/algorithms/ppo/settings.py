@@ -96,6 +96,7 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     """Steps after which a training episode is cut short. Validation plays whole episodes. Default: no cut."""
 
     learns_with_torch: ClassVar[bool] = True
+    hides_privileged: ClassVar[bool] = True
     eval_every: ClassVar[int] = 25
     structural: ClassVar[tuple[str, ...]] = ("env", "policy", "critic", "tasks", "envs", "block", "lag", "std")
 

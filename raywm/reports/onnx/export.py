@@ -29,14 +29,17 @@ def to_onnx(policy: Policy, rendered: np.ndarray | None = None) -> onnx.ModelPro
     else:
         dtype = _precision(policy.normaliser)
         flat = observe(graph, policy.observation_space, "observation", dtype)
-        inside, carried = _decide(graph, policy, flat, dtype, _state(graph, widths))
+        inside, carried = decide(graph, policy, flat, dtype, _state(graph, widths))
         if policy.chooser:
             inside = choose(graph, policy.chooser, flat, inside)
     act(graph, actions, inside, "action")
     if carried:
         graph.output("next_state", graph.join(carried), np.float32, [sum(widths)])
-    metadata = {"raywm.format": str(stored.FORMATS["onnx"]), "trained_on": json.dumps(policy.shareable_origin)}
-    return graph.model(__version__, metadata)
+    return graph.model(__version__, metadata_of(policy))
+
+
+def metadata_of(policy: Policy) -> dict[str, str]:
+    return {"raywm.format": str(stored.FORMATS["onnx"]), "trained_on": json.dumps(policy.shareable_origin)}
 
 
 def _state(graph: Graph, widths: list[int]) -> list[str]:
@@ -52,7 +55,7 @@ def _precision(normaliser: Normaliser | None) -> Any:
     return np.float64 if coarse or np.abs(normaliser.mean).max() > 1e30 else np.float32
 
 
-def _decide(graph: Graph, policy: Policy, x: str, dtype: Any, memory: list[str]) -> tuple[str, list[str]]:
+def decide(graph: Graph, policy: Policy, x: str, dtype: Any, memory: list[str]) -> tuple[str, list[str]]:
     normaliser = policy.normaliser
     if normaliser:
         x = graph.op("Mul", graph.op("Sub", x, normaliser.mean.astype(dtype)), normaliser.scale.astype(dtype))
@@ -91,7 +94,7 @@ def _see_and_decide(
         after = vision.remember(graph, model, z, effect(graph, actions, held), h, c)
         seen |= {name: graph.op("Where", started, new, seen[name]) for name, new in zip("hc", after, strict=True)}
     features = graph.join([seen[name] for name in policy.vision["features"]])
-    inside, memory = _decide(graph, policy, features, np.float32, memory)
+    inside, memory = decide(graph, policy, features, np.float32, memory)
     due = graph.op("Equal", graph.op("Mod", graph.cast(steps, np.int64), policy.frames.action_repeat), 0)
     fresh = [inside, *seen.values(), *memory]
     carried = [graph.op("Where", due, new, old) for new, old in zip(fresh, before, strict=True)]

@@ -1,8 +1,8 @@
 """A real environment: what it is like, and which simulator runs it."""
 
 import copy
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, cast
 
 import gymnasium as gym
 
@@ -10,10 +10,12 @@ from raywm import spaces
 from raywm.errors import InputError
 from raywm.models.inference import Models
 from raywm.policies.frames import FrameSettings
+from raywm.stored import Tree
 from raywm.worlds.base import World
 from raywm.worlds.real.finding_frames import find_frames
 from raywm.worlds.real.instances import instances
 from raywm.worlds.real.make import time_limit
+from raywm.worlds.real.mujoco import entry
 from raywm.worlds.real.mujoco.rules import RULES
 from raywm.worlds.real.simulator import EnvRequest, Simulator
 from raywm.worlds.real.simulators import BatchedMujoco, choose_simulator
@@ -39,12 +41,14 @@ class RealWorld(EnvRequest):
         """The world in which scores may be reported."""
         if self.simulator.exact:
             return self
+        if isinstance(self.simulator, BatchedMujoco):
+            return replace(self, simulator=BatchedMujoco())
         choice = choose_simulator(replace(self, env=self.env.model_copy(update={"simulator": "gymnasium"})))
         return replace(self, simulator_name=choice.name, simulator=choice.simulator)
 
     def with_integrator(self, integrator: str) -> Self:
         """A world on the `mujoco.batch` simulator, with another of MuJoCo's integrators."""
-        return replace(self, simulator=BatchedMujoco(integrator))
+        return replace(self, simulator=BatchedMujoco(integrator, cast(BatchedMujoco, self.simulator).trains))
 
     def open(self, models: Models) -> World:
         self.instances.opened += 1
@@ -59,6 +63,9 @@ class EnvDescription:
     survival_bonus: float
     note: str  # which path is used, and why not a faster one
     held_out: RealWorld | None = None  # For validation, where that differs from training.
+    notes: tuple[str, ...] = ()  # What a task chose for the user.
+    suggested: Tree = field(default_factory=dict)  # By algorithm, the settings that suit it.
+    has_privileged: bool = False  # Whether a task's observation has a part that no policy should see.
 
     @property
     def validation_world(self) -> RealWorld:
@@ -115,4 +122,20 @@ def describe(
     bonus = float(getattr(sim, "_healthy_reward", 0)) if survives else 0.0
     choice = choose_simulator(EnvRequest(env, tasks, frames, limit))
     world = RealWorld(env, tasks, frames, limit, choice.name, choice.simulator)
-    return EnvDescription(world, built.observation_space, built.action_space, bonus, choice.note)
+    described = EnvDescription(world, built.observation_space, built.action_space, bonus, choice.note)
+    task = entry.mujoco_task(built)
+    return _with_task(described, task) if task else described
+
+
+def _with_task(described: EnvDescription, task: Any) -> EnvDescription:
+    """With what a MujocoTask says of itself, and with its training copy."""
+    world = described.world
+    notes = task.notes()
+    has_copy = task.training_copy() is not task
+    if has_copy and isinstance(world.simulator, BatchedMujoco):
+        world = replace(world, simulator=BatchedMujoco(trains=True))
+    elif has_copy:
+        notes.append("Warning: the training copy needs the tuned path, so training plays the judged episodes.")
+    space = described.observation_space
+    has_privileged = isinstance(space, gym.spaces.Dict) and "privileged" in space.spaces
+    return replace(described, world=world, notes=tuple(notes), suggested=task.suggested, has_privileged=has_privileged)

@@ -61,10 +61,11 @@ class Gymnasium:
 class BatchedMujoco:
     width = 4096
 
-    def __init__(self, integrator: str | None = None) -> None:
-        """`integrator` takes the place of the model's own."""
+    def __init__(self, integrator: str | None = None, trains: bool = False) -> None:
+        """`integrator` takes the place of the model's own. With `trains`, a task's training copy takes its place."""
         self._integrator = integrator
-        self.exact = integrator is None
+        self.trains = trains
+        self.exact = integrator is None and not trains
 
     def obstacle(self, request: EnvRequest) -> str | None:
         if request.env.id in RULES:
@@ -85,7 +86,9 @@ class BatchedMujoco:
         cache = request.instances.cache
         family = env if isinstance(env, Tasks) else None
         assert request.max_steps
-        if request.env.id not in RULES:
+        if self.trains:
+            task = cache["training copy"] = cache.get("training copy") or entry.mujoco_task(env).training_copy()
+        elif request.env.id not in RULES:
             task = entry.mujoco_task(env)
         elif Locomotion in cache:
             task = cache[Locomotion]

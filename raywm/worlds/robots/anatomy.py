@@ -21,6 +21,9 @@ class Anatomy:
     qvel_start: int
     joints: np.ndarray  # The robot's hinges and slides.
     leg_joints: np.ndarray  # Those between the trunk and a foot.
+    legs: list[list[int]]  # For each body that stands on the floor, those from just below the trunk down to it.
+    floor_geom: int
+    floor: float  # Its height.
     keyframe: int | None
     pose: np.ndarray  # The `qpos` in which it stands on the floor and faces the world's x axis.
     height: float  # Of the trunk above the floor.
@@ -34,18 +37,27 @@ class Anatomy:
         return float(np.sqrt(self.size / self.gravity))
 
 
-def read_anatomy(model: mujoco.MjModel, keyframe: str | None, forward: str) -> Anatomy:
-    free_joint = _free_joint(model)
+def read_anatomy(
+    model: mujoco.MjModel,
+    keyframe: str | None,
+    forward: str,
+    free_joint: int | None = None,
+    pose: np.ndarray | None = None,
+) -> Anatomy:
+    """`pose` takes the place of the keyframe's."""
+    free_joint = find_free_joint(model) if free_joint is None else free_joint
     trunk = int(model.jnt_bodyid[free_joint])
     first = int(model.jnt_qposadr[free_joint])
     if model.opt.gravity[2] >= 0 or model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY:
         raise InputError("walking needs gravity along -z, and the model has none. Correct its <option>.", KEY)
     in_robot = model.body_rootid[model.jnt_bodyid] == trunk
     joints = np.flatnonzero(in_robot & np.isin(model.jnt_type, np.array(SCALAR_JOINTS, int)))
-    key = _keyframe(model, keyframe)
+    key = find_keyframe(model, keyframe)
 
-    probe = FloorProbe(model, trunk, first, _within_limits(model, key, joints))
-    floor = probe.put_down()
+    if pose is None:
+        pose = within_limits(model, model.qpos0 if key is None else model.key_qpos[key], joints)
+    probe = FloorProbe(model, trunk, first, pose)
+    floor, floor_geom = probe.put_down()
     height = max(probe.data.xipos[trunk, 2], probe.data.subtree_com[trunk, 2]) - floor
     legs = _legs(model, trunk, probe.bodies_touching(depth=FOOT_SHARE * height))
     hips = np.array([probe.data.xpos[_hip(leg, legs)] for leg in legs]).reshape(-1, 3)
@@ -61,6 +73,9 @@ def read_anatomy(model: mujoco.MjModel, keyframe: str | None, forward: str) -> A
         qvel_start=int(model.jnt_dofadr[free_joint]),
         joints=joints,
         leg_joints=joints[np.isin(model.jnt_bodyid[joints], [body for leg in legs for body in leg])],
+        legs=legs,
+        floor_geom=floor_geom,
+        floor=floor,
         keyframe=key,
         pose=probe.data.qpos.copy(),
         height=float(height),
@@ -70,7 +85,7 @@ def read_anatomy(model: mujoco.MjModel, keyframe: str | None, forward: str) -> A
     )
 
 
-def _free_joint(model: mujoco.MjModel) -> int:
+def find_free_joint(model: mujoco.MjModel) -> int:
     """The robot's, since a scene may also hold loose objects."""
     free = np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
     if not len(free):
@@ -91,16 +106,16 @@ def _importance(model: mujoco.MjModel, root: int, actuated_roots: list[int]) -> 
     return actuated_roots.count(root), int(np.count_nonzero(model.body_rootid == root))
 
 
-def _keyframe(model: mujoco.MjModel, name: str | None) -> int | None:
+def find_keyframe(model: mujoco.MjModel, name: str | None) -> int | None:
     if name is not None:
         return find(model, "key", name, "env.kwargs.keyframe")
     home = home_keyframe(model)
     return 0 if home is None and model.nkey else home
 
 
-def _within_limits(model: mujoco.MjModel, key: int | None, joints: np.ndarray) -> np.ndarray:
+def within_limits(model: mujoco.MjModel, pose: np.ndarray, joints: np.ndarray) -> np.ndarray:
     """Many models have a knee whose range leaves out zero. Such a joint starts in the middle of its range."""
-    pose = (model.qpos0 if key is None else model.key_qpos[key]).copy()
+    pose = pose.copy()
     for joint in joints[model.jnt_limited[joints].astype(bool)]:
         low, high = model.jnt_range[joint]
         slack = 0.05 * (high - low)
@@ -153,8 +168,8 @@ class FloorProbe:
         offsets = np.linalg.norm(self.data.geom_xpos - self._position, axis=1) + model.geom_rbound
         self._radius = offsets[self._in_robot].max(initial=0.01)
 
-    def put_down(self) -> float:
-        """Leave the robot just touching the floor, and give the floor's height."""
+    def put_down(self) -> tuple[float, int]:
+        """Leave the robot just touching the floor, and give the floor's height and geom."""
         step = self._radius / 20
         lowest = min(self._position[2], 0.0) - 20 * self._radius
         highest = self._position[2] + 20 * self._radius
@@ -171,9 +186,10 @@ class FloorProbe:
                 )
         deepest = min(self._contacts(), key=lambda contact: contact.dist)
         floor = deepest.pos[2] - deepest.dist / 2
+        geom = next(int(geom) for geom in deepest.geom if self._fixed[geom])
         self._position[2] -= deepest.dist
         self._contacts()
-        return float(floor)
+        return float(floor), geom
 
     def bodies_touching(self, depth: float) -> set[int]:
         """The robot's bodies that would touch the floor if it sank this far."""
@@ -209,3 +225,10 @@ def require_floor_ahead(model: mujoco.MjModel, anatomy: Anatomy, distance: float
             'Make it larger, or use <geom type="plane" size="0 0 1"/>.',
             KEY,
         ) from None
+
+
+def meets(model: mujoco.MjModel, geom: int) -> np.ndarray:  # [ngeom]
+    """Which geoms can collide with this one, by their masks or as a listed pair."""
+    masks = (model.geom_contype & model.geom_conaffinity[geom]) | (model.geom_conaffinity & model.geom_contype[geom])
+    paired = [*model.pair_geom1[model.pair_geom2 == geom], *model.pair_geom2[model.pair_geom1 == geom]]
+    return (masks != 0) | np.isin(np.arange(model.ngeom), paired)

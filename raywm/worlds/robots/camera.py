@@ -1,5 +1,8 @@
 """Pictures of a MujocoTask, by a camera that follows the robot."""
 
+import itertools
+from typing import Any
+
 import mujoco
 import numpy as np
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
@@ -8,6 +11,7 @@ from raywm.worlds.robots.model import find
 
 WIDTH = 640
 HEIGHT = 480
+ARROW_COLOURS = ((0.1, 0.75, 0.25, 1.0), (0.15, 0.45, 1.0, 1.0))
 
 
 class Camera:
@@ -24,15 +28,27 @@ class Camera:
         self._height = data.xpos[self._body, 2]
         view = {"azimuth": 120.0, "elevation": -18.0, "distance": self._distance, "lookat": self._target()}
         camera = -1 if name is None else find(model, "camera", name)
-        self._renderer = MujocoRenderer(model, data, view, WIDTH, HEIGHT, max(1000, 2 * model.ngeom), camera)
+        self._renderer: Any = MujocoRenderer(model, data, view, WIDTH, HEIGHT, max(1000, 2 * model.ngeom), camera)
 
-    def render(self) -> np.ndarray | None:
+    def render(self, arrows: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray | None:
         # Neither call changes the state, so a filmed episode is the one that is scored.
         mujoco.mj_kinematics(self._model, self._data)
         mujoco.mj_camlight(self._model, self._data)
-        if self._renderer.viewer is not None:
-            self._renderer.viewer.cam.lookat[:] = self._target()
+        if self._renderer.viewer is None:
+            self._renderer.render("rgb_array")  # This makes the viewer.
+        self._renderer.viewer.cam.lookat[:] = self._target()
+        for (tail, tip), colour in zip(arrows, itertools.cycle(ARROW_COLOURS)):
+            self._draw_arrow(tail, tip, colour)
         return self._renderer.render("rgb_array")
+
+    def _draw_arrow(self, tail: np.ndarray, tip: np.ndarray, colour: tuple[float, ...]) -> None:
+        width = 0.008 * self._distance
+        if np.linalg.norm(tip - tail) > width:
+            geom = mujoco.MjvGeom()
+            # MuJoCo draws an arrow half as long as it is asked to.
+            mujoco.mjv_connector(geom, mujoco.mjtGeom.mjGEOM_ARROW, width, tail, 2 * tip - tail)
+            place = {"size": geom.size, "pos": geom.pos, "mat": geom.mat.ravel()}
+            self._renderer.viewer.add_marker(type=mujoco.mjtGeom.mjGEOM_ARROW, rgba=np.array(colour), **place)
 
     def close(self) -> None:
         self._renderer.close()

@@ -13,17 +13,18 @@ from raywm.settings import Settings
 from raywm.worlds.robots.actuators import require_actuators
 from raywm.worlds.robots.anatomy import read_anatomy, require_floor_ahead
 from raywm.worlds.robots.model import ModelSource, load_model
+from raywm.worlds.robots.obstacles import obstacle_notice
+from raywm.worlds.robots.parts import LEAST_HEIGHT, LEAST_UPRIGHT, Delay, Pushes
 from raywm.worlds.robots.servos import close_position_loops, map_actions, settled_activations
 from raywm.worlds.robots.sim import Sim
-from raywm.worlds.robots.task import MujocoTask
+from raywm.worlds.robots.task import MujocoTask, parse_kwargs
+from raywm.worlds.robots.urdf import is_urdf, load_scene
 
 SPEED_TOLERANCE = 0.15
 STEPS_PER_STRIDE = 20
 LONGEST_PERIOD = 0.025  # Seconds between actions.
 STRIDES_PER_TIME_SCALE = 0.44  # This gives 2.5 strides a second for legs of 0.3 m.
 LONGEST_STRIDE = 1.8  # In leg lengths.
-LEAST_UPRIGHT = 0.5  # The cosine of the tilt at which the robot has fallen.
-LEAST_HEIGHT = 0.5  # The share of its standing height at which it has fallen.
 
 # The columns with which the measurements begin. The trunk's turning rates, the joints and the clock follow.
 PITCH, ROLL, HEADING, HEIGHT, FORWARD, SIDEWAYS = range(6)
@@ -82,11 +83,8 @@ class Legged(MujocoTask):
     reads_goals = True
 
     def __init__(self, model: ModelSource, /, render_mode: str | None = None, **kwargs: Any) -> None:
-        try:
-            self.settings = settings = LeggedSettings.parse(kwargs)
-        except InputError as error:
-            raise InputError(error.message, f"env.kwargs.{error.key}") from None
-        built = load_model(model)
+        self.settings = settings = parse_kwargs(LeggedSettings, kwargs)
+        built = load_model(load_scene(model) if is_urdf(model) else model)
         require_actuators(built)
         self.anatomy = anatomy = read_anatomy(built, settings.keyframe, settings.forward)
         self.speed = settings.target_speed
@@ -107,7 +105,13 @@ class Legged(MujocoTask):
         self.action_space = gym.spaces.Box(-1, 1, self.actions.controls.shape, np.float32)
         self._activations = settled_activations(built, self.actions)
         self._unit_speed = anatomy.size / anatomy.time_scale
+        self._delay = Delay(settings.action_delay)
+        self._pushes = Pushes(anatomy, settings.push, max(1, round(settings.push_every / self.dt)))
         self._lay_out_measurements()
+
+    def notes(self) -> list[str]:
+        distance = self.speed * self.settings.seconds
+        return obstacle_notice(self.model, self.anatomy, abs(distance), [0 if distance > 0 else math.pi])
 
     def _lay_out_measurements(self) -> None:
         """All is worked out here, so that a step takes few calls to NumPy."""
@@ -156,32 +160,16 @@ class Legged(MujocoTask):
         memory.costs[:, HEIGHT] = COSTS["height"] / anatomy.height
         memory.costs[:, FORWARD] = 1 / speed_unit
         memory.costs[:, SIDEWAYS] = COSTS["sideways"] / speed_unit
-        memory.waiting = np.zeros((len(sim), self.settings.action_delay, len(self.actions.controls)), np.float32)
-        memory.first_push = (sim.uniform(0, 1) * self._steps_between_pushes).astype(int)
+        self._delay.start(sim, np.zeros(len(self.actions.controls), np.float32))
+        self._pushes.start(sim)
 
     def _target_of(self, task: dict[str, float]) -> float:
         return task.get("velocity", self.speed * task.get("direction", 1))
 
-    @property
-    def _steps_between_pushes(self) -> int:
-        return max(1, round(self.settings.push_every / self.dt))
-
     def control(self, sim: Sim, actions: np.ndarray) -> None:
-        actions = np.minimum(np.maximum(actions, -1), 1)
-        if self.settings.action_delay:
-            slots = np.arange(len(sim)), sim.ages % self.settings.action_delay
-            due = sim.memory.waiting[slots]
-            sim.memory.waiting[slots] = actions
-            actions = due
+        actions = self._delay(sim, np.minimum(np.maximum(actions, -1), 1))
         sim.ctrl[:, self.actions.controls] = self.actions.centre + self.actions.reach * actions
-        if self.settings.push:
-            self._push(sim)
-
-    def _push(self, sim: Sim) -> None:
-        first = self.anatomy.qvel_start
-        for row in np.flatnonzero(sim.memory.first_push == sim.ages % self._steps_between_pushes):
-            angle = sim.generators[row].uniform(0, 2 * np.pi)
-            sim.qvel[row, first : first + 2] += self.settings.push * np.array([np.cos(angle), np.sin(angle)])
+        self._pushes(sim)
 
     def measure(self, sim: Sim) -> None:
         quaternion = sim.qpos[:, self._quaternion]
@@ -229,7 +217,7 @@ class Legged(MujocoTask):
 
     def _room_to_stand(self, sim: Sim) -> np.ndarray:
         """One leg's length, and as far again as the pushes so far would carry it in one time scale each."""
-        pushes = np.ceil(sim.ages / self._steps_between_pushes)
+        pushes = np.ceil(sim.ages / self._pushes.every)
         return self.anatomy.size + pushes * self.settings.push * self.anatomy.time_scale
 
 

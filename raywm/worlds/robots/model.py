@@ -1,8 +1,10 @@
 """Loading an MJCF model, and finding its parts."""
 
+import contextlib
 import copy
 import logging
 import os
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import mujoco
@@ -15,16 +17,24 @@ KEY = "env.id"
 
 def load_model(source: ModelSource) -> mujoco.MjModel:
     """From a path, MJCF text, a spec, or a model, which is copied because tasks change its fields."""
-    # MuJoCo would print its warnings, and also write them to a file in the working folder.
-    mujoco.set_mju_user_warning(logging.getLogger("raywm.mujoco").debug)
-    if isinstance(source, mujoco.MjModel):
-        return copy.copy(source)
-    try:
+    with loading():
+        if isinstance(source, mujoco.MjModel):
+            return copy.copy(source)
         if isinstance(source, mujoco.MjSpec):
             return source.compile()
         if is_mjcf_text(source):
             return mujoco.MjModel.from_xml_string(source)
         return mujoco.MjModel.from_xml_path(os.fspath(source))
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    # MuJoCo would print its warnings, and also write them to a file in the working folder.
+    mujoco.set_mju_user_warning(logging.getLogger("raywm.mujoco").debug)
+    try:
+        yield
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"MuJoCo cannot load the model: {str(error).strip()}", KEY) from None
 
@@ -47,3 +57,7 @@ def find(model: mujoco.MjModel, kind: str, name: str, key: str = KEY) -> int:
 def home_keyframe(model: mujoco.MjModel) -> int | None:
     key = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, "home")
     return key if key >= 0 else None
+
+
+def name_of(model: mujoco.MjModel, kind: str, index: int) -> str:
+    return getattr(model, kind)(int(index)).name or f"{kind} {index}"

@@ -47,7 +47,7 @@ def close_position_loops(
         if joint is None or not is_motor(model, actuator):
             continue
         gear = gear_of(model, actuator)
-        forces = _force_range(model, actuator)
+        forces = force_range(model, actuator)
         default_kp = _stiffness(model, anatomy, joint, frequency, np.abs(forces * gear).max())
         kp = default_kp if stiffness is None else stiffness
         kd = _damping(model, anatomy, joint, kp) if damping is None else damping
@@ -63,7 +63,7 @@ def close_position_loops(
             model.actuator_forcerange[actuator] = forces
 
 
-def _force_range(model: mujoco.MjModel, motor: int) -> np.ndarray:  # [2]
+def force_range(model: mujoco.MjModel, motor: int) -> np.ndarray:  # [2]
     forces = np.array([-np.inf, np.inf])
     control = model.actuator_ctrladr[motor]
     if model.actuator_ctrllimited[control]:
@@ -73,22 +73,22 @@ def _force_range(model: mujoco.MjModel, motor: int) -> np.ndarray:  # [2]
     return forces
 
 
-def _radian(model: mujoco.MjModel, anatomy: Anatomy, joint: int) -> float:
+def radian_of(model: mujoco.MjModel, anatomy: Anatomy, joint: int) -> float:
     """What stands for one radian in the joint's own unit."""
     return SLIDE_PER_RADIAN * anatomy.size if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE else 1.0
 
 
-def _least_inertia(model: mujoco.MjModel, joint: int) -> float:
+def least_inertia(model: mujoco.MjModel, joint: int) -> float:
     """What the joint meets when all other joints give way."""
     return 1 / model.dof_invweight0[model.jnt_dofadr[joint]]
 
 
 def _stiffness(model: mujoco.MjModel, anatomy: Anatomy, joint: int, frequency: float, most_torque: float) -> float:
-    radian = _radian(model, anatomy, joint)
+    radian = radian_of(model, anatomy, joint)
     carries_the_weight = anatomy.mass * anatomy.gravity * anatomy.size / radian**2
     follows_the_gait = model.dof_M0[model.jnt_dofadr[joint]] * (2 * 2 * np.pi * frequency) ** 2
     within_its_strength = most_torque / (SATURATION_ERROR * radian)
-    integrates_stably = _least_inertia(model, joint) * (0.7 / model.opt.timestep) ** 2
+    integrates_stably = least_inertia(model, joint) * (0.7 / model.opt.timestep) ** 2
     return float(min(max(carries_the_weight, follows_the_gait), within_its_strength, integrates_stably))
 
 
@@ -96,7 +96,7 @@ def _damping(model: mujoco.MjModel, anatomy: Anatomy, joint: int, stiffness: flo
     dof = model.jnt_dofadr[joint]
     for_the_swinging_limb = np.sqrt(stiffness * model.dof_M0[dof])  # This is half of the critical damping.
     for_the_carried_body = 0.15 * stiffness * anatomy.time_scale
-    integrates_stably = 0.7 * _least_inertia(model, joint) / model.opt.timestep
+    integrates_stably = 0.7 * least_inertia(model, joint) / model.opt.timestep
     wanted = max(for_the_swinging_limb, for_the_carried_body) - model.dof_damping[dof]
     return float(np.clip(wanted, 0, integrates_stably))
 
@@ -114,7 +114,7 @@ def map_actions(model: mujoco.MjModel, anatomy: Anatomy, action_range: float) ->
         ball = driven_joint(model, actuator) if is_orientation_servo(model, actuator) else None
         if hinge is not None and is_position_servo(model, actuator):
             per_angle = control_per_angle(model, actuator)
-            swing = _swing(model, anatomy, hinge, action_range)
+            swing = swing_of(model, anatomy, hinge, action_range)
             limits = control_range(model, own[0])
             half_range = np.inf if limits is None else np.ptp(limits) / 2
             controls.append(own[0])
@@ -137,8 +137,8 @@ def map_actions(model: mujoco.MjModel, anatomy: Anatomy, action_range: float) ->
     )
 
 
-def _swing(model: mujoco.MjModel, anatomy: Anatomy, joint: int, action_range: float) -> float:
-    swing = action_range * _radian(model, anatomy, joint)
+def swing_of(model: mujoco.MjModel, anatomy: Anatomy, joint: int, action_range: float) -> float:
+    swing = action_range * radian_of(model, anatomy, joint)
     is_other_limb = len(anatomy.leg_joints) and joint not in anatomy.leg_joints
     return swing * OTHER_JOINTS_SHARE if is_other_limb else swing
 

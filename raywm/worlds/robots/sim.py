@@ -14,7 +14,9 @@ from raywm.worlds.robots.model import find
 
 # How fields such as positions of sites follow the state. `current` ones describe the state after a step; `lagged` ones
 # the state before its last physics step, as in Gymnasium; with `none` they cannot be read, which is the fastest.
-Derived = Literal["current", "lagged", "none"]
+# `poses` is nearly as fast: only the bodies' lagged `POSE_FIELDS` can be read, and `control` must not read them.
+Derived = Literal["current", "lagged", "poses", "none"]
+POSE_FIELDS = ("xpos", "xmat")
 Shape = int | tuple[int, ...]
 
 # The fields that a task may write, each with its part of a batch's state row.
@@ -149,8 +151,12 @@ class Sim(ABC):
         return np.arange(self.model.ngeom) == self.index("geom", name)
 
     def _require_derived(self, name: str) -> None:
-        if self._derived == "none":
-            raise InputError(f'sim.{name} cannot be read in a task that sets derived = "none".', "env.id")
+        if self._derived == "none" or (self._derived == "poses" and name not in POSE_FIELDS):
+            raise InputError(f'sim.{name} cannot be read in a task that sets derived = "{self._derived}".', "env.id")
+
+    def scale_model(self, factors: dict[str, np.ndarray]) -> None:
+        """In the `start` of a training copy, multiply fields of each episode's model by factors [B, ...]."""
+        raise InputError("only a task's training copy can scale its model. Use `tasks:` for the rest.", "env.id")
 
     def advance(self, physics_steps: int) -> None:
         self._advance(physics_steps)

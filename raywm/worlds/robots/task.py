@@ -15,6 +15,8 @@ import numpy as np
 
 from raywm import user_code
 from raywm.errors import InputError
+from raywm.settings import Settings
+from raywm.stored import Tree
 from raywm.worlds.robots.actuators import control_ranges, driven_controls, require_actuators
 from raywm.worlds.robots.model import KEY, ModelSource, home_keyframe, is_mjcf_text, load_model
 from raywm.worlds.robots.sim import Derived, Sim, SingleSim
@@ -41,6 +43,7 @@ class MujocoTask(gym.Env):
     ends_when_unstable: ClassVar[bool] = True
     reads_goals: ClassVar[bool] = False  # Whether it takes `direction` and `velocity` from `sim.tasks`.
     followed_body: int | None = None
+    suggested: ClassVar[Tree] = {}  # By algorithm, the settings that suit the task. An experiment's own come first.
 
     def __init__(self, model: ModelSource | None = None, render_mode: str | None = None) -> None:
         if "sim" in inspect.signature(self.reset).parameters:
@@ -56,6 +59,7 @@ class MujocoTask(gym.Env):
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 1 / self.dt}
         self._sim: SingleSim | None = None
+        self._widths: dict[str, int] = {}  # Of the parts of a Dict observation.
         self._task: Any = None
         self._camera: Any = None
 
@@ -83,12 +87,25 @@ class MujocoTask(gym.Env):
         """Which episodes terminate. The time limit is `max_steps`."""
         return np.zeros(len(sim), bool)
 
-    def observe(self, sim: Sim) -> np.ndarray:  # [B, O]
+    def observe(self, sim: Sim) -> np.ndarray | Mapping[str, np.ndarray]:  # [B, O]
+        """A dict of such arrays gives a Dict observation."""
         raise InputError(f"{self._name} needs a method observe(self, sim).", KEY)
 
     def info(self, sim: Sim) -> Mapping[str, Any]:
         """Arrays by name, such as `is_success`. Training asks only when an episode ends, so it must change nothing."""
         return {}
+
+    def training_copy(self) -> "MujocoTask":
+        """The task that training plays in its place, with the same spaces. Validation and tests play this one."""
+        return self
+
+    def notes(self) -> list[str]:
+        """What `check` and `launch` tell the user."""
+        return []
+
+    def arrows(self, sim: Sim) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The tail and the tip of each arrow that a video draws, for the first episode."""
+        return []
 
     # The course of an episode, which is the same for a batch and for the plain environment.
 
@@ -135,11 +152,20 @@ class MujocoTask(gym.Env):
         return infos
 
     def _observations(self, sim: Sim) -> np.ndarray:
-        # It is a copy, since a task may give a view of the state.
-        observations = np.array(self.observe(sim), np.float64)
-        if observations.ndim != 2 or len(observations) != len(sim):
-            raise self._wrong_shape("observe", "one row of numbers", observations, len(sim))
-        return observations
+        """The parts of a dict are joined in their order."""
+        observed = self.observe(sim)
+        parts = [np.asarray(part) for part in (observed.values() if isinstance(observed, Mapping) else [observed])]
+        for part in parts:
+            if part.ndim != 2 or len(part) != len(sim):
+                raise self._wrong_shape("observe", "one row of numbers", part, len(sim))
+        if isinstance(observed, Mapping):
+            self._widths = {key: part.shape[1] for key, part in zip(observed, parts, strict=True)}
+        return np.concatenate(parts, 1, dtype=np.float64)  # It is a copy, since a task may give a view of the state.
+
+    def _shaped(self, observation: np.ndarray) -> Any:
+        if not self._widths:
+            return observation
+        return dict(zip(self._widths, np.split(observation, np.cumsum([*self._widths.values()])[:-1]), strict=True))
 
     def _one_for_each(self, method: str, given: Any, count: int, dtype: type) -> np.ndarray:
         values: np.ndarray = np.array(given, dtype)
@@ -176,28 +202,31 @@ class MujocoTask(gym.Env):
             size = self.begin_episodes(sim, [np.random.default_rng(0)], [None]).shape[1]
         except AttributeError as error:  # Callers would take this for a lack of the space itself.
             raise InputError(f"{self._name} failed at the start of an episode: {error}", KEY) from error
-        return gym.spaces.Box(-math.inf, math.inf, (size,), np.float64)
+        if self._widths:
+            return gym.spaces.Dict([(key, _unbounded(width)) for key, width in self._widths.items()])
+        return _unbounded(size)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._require_built()
         self._task = (options or {}).get("task", self._task)
         self._sim = SingleSim(self.model, self.data, self.derived)
-        return self.begin_episodes(self._sim, [self.np_random], [self._task])[0], {}
+        return self._shaped(self.begin_episodes(self._sim, [self.np_random], [self._task])[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._sim is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         observations, rewards, terminated = self.step_episodes(self._sim, np.array(action)[None])
         truncated = bool(self._sim.ages[0] >= self.max_steps)
-        return observations[0], float(rewards[0]), bool(terminated[0]), truncated, self.episode_infos(self._sim, [0])[0]
+        info = self.episode_infos(self._sim, [0])[0]
+        return self._shaped(observations[0]), float(rewards[0]), bool(terminated[0]), truncated, info
 
     def render(self) -> Any:
         from raywm.worlds.robots.camera import Camera  # It loads a back end for graphics.
 
         if self._camera is None:
             self._camera = Camera(self.model, self.data, self.camera, self.followed_body)
-        return self._camera.render()
+        return self._camera.render(self.arrows(self._sim) if self._sim else [])
 
     def close(self) -> None:
         if getattr(self, "_camera", None) is not None:
@@ -233,6 +262,17 @@ class MujocoTask(gym.Env):
         if file and (Path(file).parent / source).is_file():
             return Path(file).parent / source
         return user_code.locate(os.fspath(source))
+
+
+def parse_kwargs(kind: type[Settings], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return kind.parse(kwargs)
+    except InputError as error:
+        raise InputError(error.message, f"env.kwargs.{error.key}") from None
+
+
+def _unbounded(size: int) -> gym.spaces.Box:
+    return gym.spaces.Box(-math.inf, math.inf, (size,), np.float64)
 
 
 def _keyframe(model: mujoco.MjModel, key: int) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from mujoco.batch import Batch
 
 from raywm.errors import InputError
 from raywm.stored import Tree
-from raywm.worlds.robots.sim import STATE_FIELDS, Derived, Sim, read_only
+from raywm.worlds.robots.sim import POSE_FIELDS, STATE_FIELDS, Derived, Sim, read_only
 
 _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
 _ALL_STAGES = int(mujoco.mjtStage.mjSTAGE_ACC)
@@ -32,11 +32,14 @@ class BatchSim(Sim):
     def __init__(self, model: mujoco.MjModel, count: int, derived: Derived, integrator: str | None = None) -> None:
         super().__init__(model, derived)
         # Only a persistent batch keeps each episode's whole MjData, which also holds that of sleep and of plugins.
-        needs_data = derived != "none" or model.nplugin or model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
+        sleeps = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
+        needs_data = derived in ("current", "lagged") or model.nplugin or sleeps
         self.batch = make_batch(model, count, bool(needs_data), integrator)
         self._stage = _ALL_STAGES if derived == "current" else _NO_STAGE
         self._scratch = mujoco.MjData(model)
-        self._outputs: dict[str, np.ndarray] = {}  # The derived fields that the batch copies out after each call.
+        # The derived fields that the batch copies out after each call.
+        self._outputs = {name: self.batch.bind(name) for name in POSE_FIELDS if derived == "poses"}
+        self._set_by_tasks: set[str] = set()  # Fields of the model.
         self._unfilled: set[str] = set()  # Those of them that were first asked for after the latest call.
         self._part: np.ndarray | None = None
         self._bound_before: set[str] = set()
@@ -60,10 +63,18 @@ class BatchSim(Sim):
 
     def set_model_fields(self, fields: Sequence[dict[str, np.ndarray]]) -> None:
         """Give each episode that `begin` will start its own values of some of the model's fields."""
+        self._set_by_tasks = set(fields[0])
         for name in fields[0]:
             self.batch.expand(name)[self.simulations] = [each[name] for each in fields]
         if fields[0]:
             self.batch.set_const(self._part)
+
+    def scale_model(self, factors: dict[str, np.ndarray]) -> None:
+        for name, factor in factors.items():
+            values = self.batch.expand(name)
+            base = values[self.simulations] if name in self._set_by_tasks else getattr(self.model, name)
+            values[self.simulations] = base * factor
+        self.batch.set_const(self._part)
 
     def part(self, rows: np.ndarray) -> "BatchSim":
         """Some rows of the same batch, in which to begin new episodes while the others wait."""

@@ -30,8 +30,8 @@ SUGGESTED: Tree = {
 
 
 def names_model(reference: str) -> bool:
-    """Whether an `env.id` is an MJCF file."""
-    return reference.lower().endswith((".xml", ".mjcf"))
+    """Whether an `env.id` is an MJCF or URDF file."""
+    return reference.lower().endswith((".xml", ".mjcf", ".urdf"))
 
 
 def shipped_robots() -> dict[str, Path]:
@@ -39,9 +39,7 @@ def shipped_robots() -> dict[str, Path]:
 
 
 def robot_factory(reference: str) -> Callable[..., gym.Env]:
-    """Builds the walking or standing task for the MJCF file that an `env.id` names."""
-    from raywm.worlds.robots.legged import Legged
-
+    """Builds a task for the robot's file that an `env.id` names."""
     path = Path(user_code.locate(reference)).expanduser()
     if not path.is_absolute():  # It is none of the experiment's files.
         path = shipped_robots().get(reference, path)
@@ -49,7 +47,18 @@ def robot_factory(reference: str) -> Callable[..., gym.Env]:
         hint = nearest(reference, shipped_robots()) if reference.startswith(SHIPPED_PREFIX) else ""
         advice = hint or "Put it in the experiment's folder, or in a folder below."
         raise InputError(f"there is no model {reference}. {advice}", "env.id")
-    return partial(Legged, path)
+    return partial(_robot_task, path)
+
+
+def _robot_task(path: Path, /, task: Any = "walk", **kwargs: Any) -> gym.Env:
+    from raywm.worlds.robots.joystick import Joystick
+    from raywm.worlds.robots.legged import Legged
+
+    kinds = {"walk": Legged, "stand": Legged, "joystick": Joystick}
+    name = str(task).strip().lower()
+    if name not in kinds:
+        raise InputError(f"unknown value {task!r}. {nearest(name, kinds)}", "env.kwargs.task")
+    return kinds[name](path, task=name, **kwargs)
 
 
 def is_mujoco(env: gym.Env) -> bool:

@@ -31,7 +31,7 @@ class MujocoWorld:
 
     def reset(self, seeds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         count = len(seeds)
-        key = BatchSim, count, self._integrator
+        key = BatchSim, id(self._task), count, self._integrator
         if key not in self._cache:
             self._cache[key] = BatchSim(self._task.model, count, self._task.derived, self._integrator)
         self._sim: BatchSim = self._cache[key]
