@@ -3,6 +3,7 @@ import statistics
 from typing import TYPE_CHECKING
 
 from raywm.cli import options
+from raywm.process import output_to_stderr
 
 if TYPE_CHECKING:
     from raywm.experiments.plan import Plan
@@ -18,7 +19,6 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
     from raywm.runs.loading import load_plan
     from raywm.runs.watchers.registry import make_watchers
     from raywm.runs.watchers.status_table import clock
-    from raywm.user_code.guards import output_to_stderr
 
     with output_to_stderr():
         plan = load_plan(experiment, overrides)

@@ -1,9 +1,12 @@
+import atexit
+import json
+import os
 from typing import Annotated, Any
 
 import typer
 
 from raywm.cli import options
-from raywm.cli.json_output import json_output
+from raywm.process import output_to_stderr
 
 EXAMPLE = "raywm eval runs/swimmer-es --episodes 100"
 
@@ -23,15 +26,15 @@ def command(
     from raywm.reports import gait
     from raywm.reports.steps import recording
     from raywm.runs.evaluation import evaluate, open_subject
-    from raywm.user_code.guards import output_to_stderr
 
-    with json_output() if as_json else output_to_stderr() as emit:
-        with recording(record) as recorded:
-            subject = open_subject(source, trial, which, env, overrides)
-            result = evaluate(subject, episodes, seed, recorded)
-        if emit:
-            emit(result)
-            return
+    with output_to_stderr(), recording(record) as recorded:
+        subject = open_subject(source, trial, which, env, overrides)
+        result = evaluate(subject, episodes, seed, recorded)
+    if as_json:
+        print(json.dumps(result), flush=True)
+        # A library may also print as the process ends. The handler that was registered last runs first.
+        atexit.register(os.dup2, 2, 1)
+        return
     _show_returns(subject.env_name, result)
     if subject.tasks and result["worst_tenth"] is not None:
         print(f"worst tenth: {result['worst_tenth']:.1f}")

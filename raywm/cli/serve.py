@@ -17,8 +17,8 @@ from raywm import __version__
 from raywm.cli import logs, status, stop
 from raywm.cli.display import Display, typed
 from raywm.cli.remote import BEGIN, Answer, decode
-from raywm.cli.streams import discard
 from raywm.errors import InputError, RunError
+from raywm.process import discard
 from raywm.runs import copies
 from raywm.runs.mirror.storage import viewed
 from raywm.runs.run import Run

@@ -1,16 +1,11 @@
 """Output whose reader may go away, as when Ctrl-C ends a `tee` or a terminal hangs up, without ending the run."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any, TextIO, cast
 
-
-def discard(descriptor: int, inheritable: bool = True) -> None:
-    """From now on, what is written there goes nowhere."""
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), descriptor, inheritable)
+from raywm.process import discard
 
 
 class _Forgiving:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from raywm.process import replaced
 from raywm.user_code.left_behind import LeftBehind
 from raywm.user_code.libraries import RESERVED, is_library
 from raywm.user_code.outputs import Outputs
@@ -132,9 +133,10 @@ class Folder:
         if self.working:
             stack.enter_context(contextlib.chdir(self.working))
             stack.callback(self._follow_chdir)
-        stack.enter_context(_replaced(sys, "argv", sys.argv[:1]))
+        stack.enter_context(replaced(sys, argv=sys.argv[:1]))
         for owner, name in _WATCHED:
-            stack.enter_context(_replaced(owner, name, functools.partial(_tell_and_call, name, getattr(owner, name))))
+            telling = functools.partial(_tell_and_call, name, getattr(owner, name))
+            stack.enter_context(replaced(owner, **{name: telling}))
         stack.enter_context(self._searched_first(callers_folder))
         for name in self._names:
             if name in sys.modules and not self._holds_module(sys.modules[name]) and not is_library(name):
@@ -194,16 +196,6 @@ def _hiding_libraries(files: Mapping[str, bytes]) -> list[Path]:
 def _take_out(modules: dict[str, types.ModuleType], package: str) -> dict[str, types.ModuleType]:
     prefix = f"{package}."
     return {name: modules.pop(name) for name in list(modules) if name == package or name.startswith(prefix)}
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 def _tell_and_call(name: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

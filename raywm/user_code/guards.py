@@ -1,7 +1,6 @@
 """What stands between raywm and code that exits, hangs, prints or fails."""
 
 import contextlib
-import ctypes
 import os
 import re
 import signal
@@ -112,28 +111,6 @@ def _stop_watching() -> None:
     global _watcher
     _watcher = None
     os._exit = REAL_EXIT
-
-
-@contextlib.contextmanager
-def output_to_stderr() -> Iterator[None]:
-    """Keep standard output clean, also of what C libraries and child processes write to its descriptor."""
-    _flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        _flush()
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.__stdout__):
-        if stream and not stream.closed:
-            stream.flush()
-    ctypes.CDLL(None).fflush(None)
 
 
 def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -1,7 +1,6 @@
 """What the user's code writes in its temporary copy, on its way to the run's `outputs` folder."""
 
 import contextlib
-import ctypes
 import logging
 import os
 import stat
@@ -13,6 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
+
+from raywm import process
 
 PAUSE = 100  # Between two looks at a copy, this many times as long passes as a look takes.
 
@@ -75,18 +76,12 @@ class Outputs:
     def save(self) -> None:
         with self._lock:
             began = time.thread_time()
-            self._flush()
+            # Many environments never close their log, and a worker that is ended has no time to.
+            process.flush(*self.open_files)
             before, self._stamps = self._stamps, _stamps(self._root)
             for path in {path for path, _, _ in self._stamps ^ before}:
                 keep([self._change(path)])
             self._due = time.monotonic() + PAUSE * (time.thread_time() - began)
-
-    def _flush(self) -> None:
-        """Many environments never close their log, and a worker that is ended has no time to."""
-        for file in list(self.open_files):
-            with contextlib.suppress(OSError, ValueError):  # It has been closed.
-                file.flush()
-        ctypes.CDLL(None).fflush(None)
 
     def _change(self, path: str) -> Change:
         name = os.path.join(self._folder, os.path.relpath(path, self._root))

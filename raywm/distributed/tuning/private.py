@@ -21,8 +21,9 @@ from typing import Any
 import psutil
 
 from raywm import machine
-from raywm.distributed.tuning.surroundings import replaced, stderr_to, unless_set, variables
+from raywm.distributed.tuning.surroundings import stderr_to, unless_set, variables
 from raywm.errors import InputError
+from raywm.process import replaced
 
 LOOPBACK = "127.0.0.1"
 # A socket's path takes at most 107 bytes, or 103 on macOS, and Ray adds up to 85 to its folder's parent.

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from raywm.distributed.actors.signals import blocked_in_new_processes
 from raywm.distributed.tuning.private import LOOPBACK, PrivateRay
-from raywm.distributed.tuning.surroundings import ray_logs_to, replaced, stderr_to, unless_set, variables
+from raywm.distributed.tuning.surroundings import ray_logs_to, stderr_to, unless_set, variables
 from raywm.errors import InputError
+from raywm.process import replaced
 
 _TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

@@ -1,12 +1,12 @@
-"""Changes to this process that last only while Ray needs them: its variables, its output and Ray's own attributes."""
+"""Changes to this process that last only while Ray needs them: its variables and its output."""
 
 import contextlib
 import logging
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+
+from raywm.process import redirected, replaced
 
 _SET_BY_RAY = ("RAY_", "TUNE_", "PYTHONBREAKPOINT")
 
@@ -31,35 +31,10 @@ def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
-    before = {name: getattr(owner, name) for name in attributes}
-    for name, value in attributes.items():
-        setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            setattr(owner, name, value)
-
-
-@contextlib.contextmanager
 def stderr_to(log: Path) -> Iterator[None]:
     """Ray's C++ writes straight to the descriptor, and its child processes inherit it."""
-    _flush_stderr()
-    saved = os.dup(2)
-    with log.open("ab") as file:
-        os.dup2(file.fileno(), 2)
-    try:
+    with log.open("ab") as file, redirected(2, file.fileno()):
         yield
-    finally:
-        _flush_stderr()
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-def _flush_stderr() -> None:
-    with contextlib.suppress(OSError):  # After a hang-up, the terminal is gone.
-        sys.stderr.flush()
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
+from raywm import process
 from raywm.errors import InputError, RunError
 from raywm.user_code import guards
 
@@ -32,9 +32,8 @@ class Child:
     def __init__(self, build: Callable[[], Any]) -> None:
         """`build` is called in the child, and gives an object with a `close` method."""
         self._connection, theirs = multiprocessing.Pipe()
-        _flush()
         parent = os.getpid()
-        self._pid: int | None = os.fork()
+        self._pid: int | None = process.fork()
         if self._pid == 0:
             self._connection.close()
             _serve(build, theirs, parent)
@@ -90,7 +89,7 @@ def _serve(build: Callable[[], Any], connection: Connection, parent: int) -> NoR
                 served.close()
         # Nothing else would write what an environment's open files still hold. The parent's are not listed.
         opened = [each for each in gc.get_objects() if issubclass(type(each), io.TextIOWrapper | io.BufferedWriter)]
-        _flush(*opened)
+        process.flush(*opened)
         guards.REAL_EXIT(0)  # The parent's exit handlers are not the child's to run.
 
 
@@ -106,14 +105,11 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception |
 
 
 def _settle_in(parent: int) -> None:
-    gc.freeze()  # The parent's objects are not the child's to finalise or flush.
     signal.set_wakeup_fd(-1)
     for number in PARENTS_SIGNALS:
         signal.signal(
             number, lambda *_: None
         )  # Unlike SIG_IGN, programs that the environment starts do not inherit it.
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(1)  # Its thread pool does not survive a fork.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
@@ -123,9 +119,3 @@ def _end_with(parent: int) -> None:
         time.sleep(1)
     time.sleep(1)
     guards.REAL_EXIT(1)
-
-
-def _flush(*files: Any) -> None:
-    for stream in (sys.stdout, sys.stderr, *files):
-        with contextlib.suppress(Exception):
-            stream.flush()

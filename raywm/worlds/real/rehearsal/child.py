@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+from raywm import process
 from raywm.user_code import guards
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ def last_report(work: Callable[[Callable[[T | None], None]], None], first: T, pa
         sender.send((True, value))
         signal.setitimer(signal.ITIMER_REAL, patience + 1)
 
-    child = os.fork()
+    child = process.fork()
     if child == 0:
         try:
             _isolate(patience)
@@ -48,13 +49,10 @@ def last_report(work: Callable[[Callable[[T | None], None]], None], first: T, pa
 
 
 def _isolate(patience: float) -> None:
-    """Make the child silent and single-threaded, and have it end by itself if its parent is killed."""
+    """Make the child silent, and have it end by itself if its parent is killed."""
     os.setpgid(0, 0)
-    nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
-        os.dup2(nowhere, descriptor)
-    sys.stdout = sys.stderr = open(nowhere, "w")  # noqa: SIM115
+        process.discard(descriptor)
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, patience + 1)
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(1)  # Its thread pool does not survive a fork.
