@@ -100,7 +100,7 @@ class Code:
     def _temporary_copy(self) -> Folder:
         """It lasts as long as anything refers to it. What the code writes there is kept in the run."""
         scratch = Scratch()
-        copy = Folder(scratch.path / "code", self.copied, self.layout)
+        copy = Folder(scratch.path.resolve() / "code", self.copied, self.layout)
         copy.source = self
         copy.outputs = Outputs(copy.root, self.destination) if self.destination else None
         copy.left_behind = LeftBehind(copy.root, self.left_behind)

@@ -7,13 +7,14 @@ import tempfile
 from pathlib import Path
 
 # The shell waits in the background for its input to end, as it does when this process dies.
-_REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0; (read -r _ <&3; rm -rf -- "$0") &"""
+# Other processes that write there, such as Ray's, take a moment to follow this one.
+_REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0; (read -r _ <&3; [ -e "$0" ] && sleep 2; rm -rf -- "$0") &"""
 
 
 class Scratch:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "raywm-code-", parent: str | None = None) -> None:
         # A Ray that raywm starts gives its processes a folder, which is gone by the time the launch returns.
-        self.path = Path(tempfile.mkdtemp(prefix="raywm-code-", dir=os.environ.get("RAYWM_TMPDIR"))).resolve()
+        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent or os.environ.get("RAYWM_TMPDIR")))
         reader, self._lifeline = os.pipe()
         command = ["/bin/sh", "-c", _REMOVE_LATER, str(self.path)]
         quiet = subprocess.DEVNULL

@@ -8,10 +8,8 @@ import logging
 import os
 import re
 import secrets
-import shutil
 import site
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,6 +22,7 @@ from raywm import machine
 from raywm.distributed.tuning.surroundings import stderr_to, unless_set, variables
 from raywm.errors import InputError
 from raywm.process import replaced
+from raywm.user_code.scratch import Scratch
 
 LOOPBACK = "127.0.0.1"
 # A socket's path takes at most 107 bytes, or 103 on macOS, and Ray adds up to 85 to its folder's parent.
@@ -204,18 +203,8 @@ def ray_folder() -> Iterator[Path]:
     parent = next((parent for parent in parents if _suits_ray(parent)), None)
     if parent is None:
         raise InputError(f"Ray needs a folder to write in. Set RAY_TMPDIR to one of at most {LONGEST_PARENT} letters.")
-    folder = tempfile.mkdtemp(prefix="ray-", dir=parent)
-    # The pipe closes when this process dies, and Ray's processes take a moment to follow it.
-    sweep = ["/bin/sh", "-c", 'read _; sleep 2; rm -rf -- "$0"', folder]
-    silent = subprocess.DEVNULL
-    with subprocess.Popen(
-        sweep, stdin=subprocess.PIPE, stdout=silent, stderr=silent, start_new_session=True
-    ) as sweeper:
-        try:
-            yield Path(folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            sweeper.kill()
+    with contextlib.closing(Scratch("ray-", parent)) as scratch:
+        yield scratch.path
 
 
 def _suits_ray(parent: str) -> bool:

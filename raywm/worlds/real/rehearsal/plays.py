@@ -56,7 +56,7 @@ class Stage:
     def play(self, files: Gathering | Code, earlier: Play | None = None) -> Play:
         """Explore, or repeat an earlier play: from the user's folder if `files` is a gathering, else from a copy."""
         with contextlib.closing(Scratch()) as scratch:
-            work = functools.partial(self._in_child, scratch.path / "root", files, earlier)
+            work = functools.partial(self._in_child, scratch.path.resolve() / "root", files, earlier)
             return last_report(work, Play(), self.patience)
 
     def _in_child(
