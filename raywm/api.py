@@ -16,7 +16,7 @@ from raywm.results import Run
 from raywm.runs.copies import is_uri
 from raywm.runs.loading import load_plan
 from raywm.runs.mirror.storage import Mirror, mirror_of
-from raywm.runs.progress import Progress, Quiet
+from raywm.runs.progress import Progress
 from raywm.runs.run import open_run
 from raywm.runs.session import Session, default_folder, require_unused, versions
 from raywm.runs.signals import graceful_signals
@@ -91,7 +91,7 @@ def resume(
 
 
 def _default_progress() -> Progress:
-    return NotebookDisplay() if in_notebook() else Quiet()
+    return NotebookDisplay() if in_notebook() else Progress()
 
 
 def _warn_of_changes(session: Session, progress: Progress) -> None:

@@ -3,7 +3,6 @@
 import html
 import sys
 
-from raywm.runs.progress import Progress
 from raywm.runs.records import TrialStatus
 from raywm.runs.run import Run
 from raywm.runs.watchers.console import StatusBoard
@@ -15,7 +14,7 @@ def in_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-class NotebookDisplay(Progress):
+class NotebookDisplay(StatusBoard):
     def __init__(self) -> None:
         from IPython.display import DisplayHandle
 
@@ -24,7 +23,6 @@ class NotebookDisplay(Progress):
         self._statuses: list[TrialStatus] = []
         self._output = DisplayHandle()
         self._output.display({"text/plain": ""}, raw=True)
-        self.board = StatusBoard(self.say, self.log, self._draw)
 
     def begin(self, run: Run) -> None:
         super().begin(run)
@@ -33,16 +31,9 @@ class NotebookDisplay(Progress):
     def say(self, message: str) -> None:
         self._lines.append(message)
         self.log(message)
-        self._draw(self._statuses)
+        self.draw(self._statuses)
 
-    def update(self, status: TrialStatus) -> None:
-        super().update(status)
-        self.board.show(self.latest[status.id])
-
-    def warn(self, message: str) -> None:
-        self.say(message)
-
-    def _draw(self, statuses: list[TrialStatus]) -> None:
+    def draw(self, statuses: list[TrialStatus]) -> None:
         self._statuses = statuses
         text = "\n".join(self._lines)
         page = f"<pre>{html.escape(text)}</pre>{html_table(statuses)}"

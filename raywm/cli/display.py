@@ -14,7 +14,6 @@ from rich.live import Live
 
 from raywm.cli.streams import forgiving_output
 from raywm.errors import InputError, RunError
-from raywm.runs.progress import Progress
 from raywm.runs.records import TrialStatus
 from raywm.runs.run import Run
 from raywm.runs.signals import handling_polite_signals
@@ -27,15 +26,13 @@ def typed(path: Path) -> str:
     return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
 
 
-class Display(Progress):
+class Display(StatusBoard):
     def __init__(self) -> None:
         super().__init__()
         self.console = make_console()
         self.live = Live(
             console=self.console, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        write_line = self.log if self.console.is_terminal else self.say
-        self.board = StatusBoard(self.say, write_line, self._draw)
 
     def begin(self, run: Run) -> None:
         super().begin(run)
@@ -45,14 +42,13 @@ class Display(Progress):
         self.console.print(message, soft_wrap=True)
         self.log(message)
 
-    def update(self, status: TrialStatus) -> None:
-        super().update(status)
-        self.board.show(self.latest[status.id])
+    def write_line(self, line: str) -> None:
+        if self.console.is_terminal:
+            self.log(line)
+        else:
+            self.say(line)
 
-    def warn(self, message: str) -> None:
-        self.say(message)
-
-    def _draw(self, statuses: list[TrialStatus]) -> None:
+    def draw(self, statuses: list[TrialStatus]) -> None:
         if self.console.is_terminal:
             self.live.start()
             self.live.update(table(statuses), refresh=True)

@@ -10,7 +10,7 @@ from raywm.user_code import variables
 
 
 class Progress:
-    """Keeps the latest status of each trial, and shows only warnings. The displays extend it."""
+    """For scripts: only warnings are shown, and the rest goes to `log.txt`. The displays extend it."""
 
     # True if a watcher must see each row before the next is begun, so that it can stop a trial at that very row.
     every_iteration = False
@@ -30,6 +30,7 @@ class Progress:
 
     def say(self, message: str) -> None:
         """A line about the run as a whole."""
+        self.log(message)
 
     def warn(self, message: str) -> None:
         """A line that must reach the user even where no progress is shown."""
@@ -38,7 +39,12 @@ class Progress:
         warnings.showwarning(message, UserWarning, "raywm", 0)
 
     def update(self, status: TrialStatus) -> None:
+        before = self.latest.get(status.id)
         self.latest[status.id] = copy.deepcopy(status)
+        for note in status.notes:
+            if before is None or note not in before.notes:
+                tell = self.warn if note in status.warnings else self.say
+                tell(f"{status.id}: {note}")
 
     def log(self, line: str) -> None:
         """Keep a line in the run's `log.txt`."""
@@ -47,21 +53,3 @@ class Progress:
             return
         with contextlib.suppress(OSError), (self.run.path / "log.txt").open("a") as file:
             print(variables.hide(line), file=file)
-
-
-class Quiet(Progress):
-    """For scripts: only warnings are shown, a trial's among them, and the rest goes to `log.txt`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._shown: set[str] = set()
-
-    def say(self, message: str) -> None:
-        self.log(message)
-
-    def update(self, status: TrialStatus) -> None:
-        super().update(status)
-        for warning in status.warnings:
-            if warning not in self._shown:
-                self._shown.add(warning)
-                self.warn(f"{status.id}: {warning}")
