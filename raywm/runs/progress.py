@@ -18,6 +18,7 @@ class Progress:
     def __init__(self) -> None:
         self.latest: dict[str, TrialStatus] = {}
         self.run: Run | None = None
+        self._told: set[str] = set()  # Many trials may give the same warning.
         self._early_lines: list[str] = []  # What the checks said, before there was a folder to keep it in.
 
     def begin(self, run: Run) -> None:
@@ -43,7 +44,8 @@ class Progress:
         self.latest[status.id] = copy.deepcopy(status)
         for note in status.notes:
             if before is None or note not in before.notes:
-                tell = self.warn if note in status.warnings else self.say
+                tell = self.warn if note in status.warnings and note not in self._told else self.say
+                self._told.add(note)
                 tell(f"{status.id}: {note}")
 
     def log(self, line: str) -> None:

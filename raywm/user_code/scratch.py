@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 # The shell waits in the background for its input to end, as it does when this process dies.
-# Other processes that write there, such as Ray's, take a moment to follow this one.
-_REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0; (read -r _ <&3; [ -e "$0" ] && sleep 2; rm -rf -- "$0") &"""
+# Other processes that write there, such as Ray's, take a moment to follow, so it sweeps twice.
+_REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0
+(read -r _ <&3; [ -e "$0" ] || exit; rm -rf -- "$0"; sleep 2; rm -rf -- "$0") &"""
 
 
 class Scratch:
