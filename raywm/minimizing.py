@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from raywm.algorithms.minimize import NAME, Findings
 from raywm.api import Callbacks, launch
 from raywm.errors import InputError, RunError
-from raywm.experiments.plan import Overrides, Plan
+from raywm.experiments.overrides import Overrides
+from raywm.experiments.plan import Plan
 from raywm.results import Run, open_run
 from raywm.runs.checkpoints import Checkpoints
 from raywm.runs.loading import load_plan

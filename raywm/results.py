@@ -11,7 +11,7 @@ from raywm.runs import run as folders
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from raywm.experiments.plan import Overrides
+    from raywm.experiments.overrides import Overrides
 
 
 class Run(folders.Run):

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,59 +12,16 @@ from typing import Any
 from raywm import machine, upgrade
 from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.algorithms.registry import IDLE_RULE, ignores_rule, parse_experiment
-from raywm.errors import InputError, UnknownSetting
+from raywm.errors import InputError
 from raywm.experiments import search_space
-from raywm.experiments.document import Document, parse_override
+from raywm.experiments.comparison import Comparison
+from raywm.experiments.document import Document
 from raywm.experiments.search_space import MAX_TRIALS, TuneSettings
-from raywm.search.settings import settings_class
-from raywm.stored import Tree, map_leaves
 from raywm.user_code import Code, guards
 from raywm.worlds.real.description import EnvDescription
 from raywm.worlds.real.rehearsal import Findings, rehearse
 
-Overrides = Mapping[str, Any] | Iterable[str] | None
 Source = str | os.PathLike[str] | Mapping[str, Any]
-COMPARED_VALIDATIONS = 20
-INPUT_KEYS = ("policy.init", "world_model.from", "data")  # settings that name a file or folder to read at the start
-
-
-def apply_overrides(document: Document, overrides: Overrides) -> list[str]:
-    """Apply `key=value` strings or a mapping of dotted keys, and give the keys."""
-    if isinstance(overrides, Mapping):
-        changes = [(key, plain_values(value), f"override {key}") for key, value in overrides.items()]
-    else:
-        changes = [(*parse_override(text), text) for text in overrides or ()]
-    for key, value, _ in changes:
-        if key == "search.method" or (key == "search" and isinstance(value, dict) and "method" in value):
-            _drop_other_methods_keys(document.values.get("search"), value["method"] if key == "search" else value)
-    for key, value, origin in changes:
-        if key in ("seed", "seeds"):
-            document.values.pop("seeds" if key == "seed" else "seed", None)
-        document.set(key, value, origin)
-    return [key for key, _, _ in changes]
-
-
-def _drop_other_methods_keys(search: Any, method: Any) -> None:
-    """So that any experiment can be tried with another search. A misspelt key stays, and is refused."""
-    if isinstance(search, dict):
-        old, new = (settings_class(name) for name in (search.get("method", "openes"), method))
-        for key in old.model_fields.keys() - new.model_fields.keys() if old and new else ():
-            search.pop(key, None)
-
-
-def plain_values(value: Any) -> Any:
-    return map_leaves(
-        value, lambda _, v: os.fspath(v) if isinstance(v, os.PathLike) else getattr(v, "tolist", lambda: v)()
-    )
-
-
-def change_inputs(values: Tree, change: Callable[[str], str]) -> None:
-    """Rewrite each path under `INPUT_KEYS`, be it a value or in a search space."""
-    for key in INPUT_KEYS:
-        parent, _, name = key.rpartition(".")
-        group = values.get(parent) if parent else values
-        if isinstance(group, dict) and name in group:
-            group[name] = map_leaves(group[name], lambda _, leaf: change(leaf) if isinstance(leaf, str) else leaf)
 
 
 class Plan:
@@ -78,11 +35,10 @@ class Plan:
         self.step_seconds: float | None = None  # The cost of a real step. A run keeps what its launch measured.
         self._parsed: dict[str, Experiment] = {}  # Each configuration's settings, by its values as JSON.
         self._checked: set[str] = set()
-        self._unknown: dict[str, UnknownSetting] = {}
-        self._lacking: dict[str, dict[str, None]] = {}  # By dotted key, the compared algorithms that have no such key.
         code.activate()
         with self.located():
             self.spaces = dict(search_space.find_spaces(document.values))
+            self._comparison = Comparison(len(self.spaces["algorithm"].values)) if "algorithm" in self.spaces else None
             self.seeds = self._read_seeds()
             try:
                 self.tune: TuneSettings = TuneSettings.parse(document.values.get("tune") or {})
@@ -118,32 +74,11 @@ class Plan:
                 document.set(name, None, "")
                 document.set(name, copy.deepcopy(value), "")
             upgrade.renamed_keys(document.values)
-            self._parsed[key] = self._parse(document)
+            if self._comparison:
+                self._parsed[key] = self._comparison.parse(document)
+            else:
+                self._parsed[key] = parse_experiment(document.values, read_inputs=True)
         return self._parsed[key]
-
-    def _parse(self, document: Document) -> Experiment:
-        if "algorithm" not in self.spaces:
-            return parse_experiment(document.values, read_inputs=True)
-        # Each of the algorithms that are compared takes the settings that it has.
-        while True:
-            try:
-                return _at_common_steps(parse_experiment(document.values, read_inputs=True))
-            except UnknownSetting as error:
-                lacking = self._lacking.setdefault(str(error.key), {})
-                lacking[document.values["algorithm"]] = None
-                before = copy.deepcopy(document.values)
-                document.set(str(error.key), None, "")
-                if document.values == before:
-                    raise
-                self._unknown.setdefault(str(error.key), error)
-                for key, refusal in self._unknown.items():
-                    if self._nobody_has(key):
-                        raise refusal from None
-
-    def _nobody_has(self, key: str) -> bool:
-        """An algorithm that lacks a group lacks every key in it."""
-        related = [names for other, names in self._lacking.items() if f"{key}.".startswith(f"{other}.")]
-        return len(set().union(*related)) == len(self.spaces["algorithm"].values)
 
     def resolve(self, values: Mapping[str, Any]) -> Experiment:
         """The same, completed by what the check found: all that a trial records, and runs with."""
@@ -220,7 +155,8 @@ class Plan:
     def _idle_settings(self) -> list[str]:
         probes = [self.settings(values) for values in self._probes]
         remarks = {"env.terminated": IDLE_RULE} if all(map(ignores_rule, probes)) else {}
-        remarks |= {key: f"is not a setting of {' or '.join(names)}." for key, names in self._lacking.items()}
+        for key, algorithms in self._comparison.lacking.items() if self._comparison else ():
+            remarks[key] = f"is not a setting of {' or '.join(algorithms)}."
         idle = [settings.idle() for settings in probes]
         for key, lack in (item for each in idle for item in each.items()):
             if lack and all(key in each for each in idle):
@@ -271,14 +207,6 @@ class Plan:
                     raise InputError(
                         "fixes the shape of a trial's state, so pbt cannot mutate it. Give one value.", key
                     )
-
-
-def _at_common_steps(settings: Experiment) -> Experiment:
-    """Algorithms differ in what an iteration is, so those that are compared are validated by real steps."""
-    if settings.eval.every or settings.eval.every_steps or not settings.stop.env_steps:
-        return settings
-    every_steps = max(1, settings.stop.env_steps // COMPARED_VALIDATIONS)
-    return settings.model_copy(update={"eval": settings.eval.model_copy(update={"every_steps": every_steps})})
 
 
 def parse_seed(value: Any, key: str) -> int:

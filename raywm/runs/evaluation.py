@@ -15,7 +15,7 @@ import numpy as np
 from raywm import secrets, seeds, spaces, user_code
 from raywm.errors import InputError, RunError
 from raywm.experiments.document import Document
-from raywm.experiments.plan import Overrides, apply_overrides
+from raywm.experiments.overrides import Overrides, apply_overrides
 from raywm.infos import as_json, mean_info, numbers_in
 from raywm.policies.policy import Policy, names_code, with_network, with_network_of
 from raywm.rollouts.pool import one_thread

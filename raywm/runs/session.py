@@ -14,7 +14,8 @@ from raywm.algorithms.registry import parse_experiment, registration
 from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.experiments.document import read_document
-from raywm.experiments.plan import Overrides, Plan, apply_overrides
+from raywm.experiments.overrides import Overrides, apply_overrides
+from raywm.experiments.plan import Plan
 from raywm.experiments.yaml_text import write_yaml
 from raywm.runs import locks
 from raywm.runs.copies import PULLED, remove_abandoned_snapshots

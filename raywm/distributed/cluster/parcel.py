@@ -9,7 +9,8 @@ from typing import Any
 
 from raywm.errors import InputError
 from raywm.experiments.document import Document
-from raywm.experiments.plan import Plan, change_inputs
+from raywm.experiments.overrides import change_inputs
+from raywm.experiments.plan import Plan
 from raywm.runs import copies
 from raywm.user_code import Code
 
