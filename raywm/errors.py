@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Self
 
 
 class InputError(ValueError):
@@ -13,6 +14,10 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.message}" if self.key else self.message
+
+    def below(self, group: str | None) -> Self:
+        """The same fault, in a setting that lies in this group."""
+        return type(self)(self.message, ".".join(filter(None, (group, self.key))) or None)
 
 
 class UnknownSetting(InputError):

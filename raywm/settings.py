@@ -73,12 +73,12 @@ class Settings(BaseModel):
         return tidy
 
     @classmethod
-    def parse(cls, given: Any) -> Any:
-        """Validate, turning the first fault into an InputError that names its dotted key."""
+    def parse(cls, given: Any, group: str | None = None) -> Any:
+        """Validate, turning the first fault into an InputError that names its dotted key, below any `group`."""
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            raise _explain(error, given) from None
+            raise _explain(error, given).below(group) from None
 
     def dump(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -93,7 +93,7 @@ def _explain(error: ValidationError, given: Any) -> InputError:
             value = value[part]  # type: ignore[index]
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
-        return type(cause)(cause.message, ".".join([*path, cause.key] if cause.key else path) or None)
+        return cause.below(".".join(path))
     if fault["type"] == "missing":
         return InputError("is required. Add it to the experiment.", ".".join([*path, str(fault["loc"][-1])]))
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,22 @@ def map_leaves(tree: Any, change: Callable[[str, Any], Any], path: str = "") -> 
     if isinstance(tree, list | tuple):
         return [map_leaves(value, change, f"{path}/{index}") for index, value in enumerate(tree)]
     return change(path[1:], tree)
+
+
+def leaves(tree: Any) -> dict[str, Any]:
+    """By the paths that `map_leaves` gives them."""
+    found: dict[str, Any] = {}
+    map_leaves(tree, found.setdefault)
+    return found
+
+
+def dotted(tree: Tree, is_value: Callable[[Tree], bool] = operator.not_, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Settings by dotted key. A list stays whole, and so does a dict that `is_value`: by default an empty one."""
+    for key, value in tree.items():
+        if isinstance(value, dict) and not is_value(value):
+            yield from dotted(value, is_value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _digest(skeleton: Any, arrays: dict[str, Any]) -> str:

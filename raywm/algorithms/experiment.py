@@ -193,7 +193,7 @@ class Experiment(Settings):
             try:
                 self.env.merged(changes)
             except InputError as error:
-                raise InputError(error.message, f"{key}.{error.key}" if error.key else key) from None
+                raise error.below(key) from None
         return self
 
     @property

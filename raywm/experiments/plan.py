@@ -40,10 +40,7 @@ class Plan:
             self.spaces = dict(search_space.find_spaces(document.values))
             self._comparison = Comparison(len(self.spaces["algorithm"].values)) if "algorithm" in self.spaces else None
             self.seeds = self._read_seeds()
-            try:
-                self.tune: TuneSettings = TuneSettings.parse(document.values.get("tune") or {})
-            except InputError as error:
-                raise InputError(error.message, f"tune.{error.key}" if error.key else "tune") from None
+            self.tune: TuneSettings = TuneSettings.parse(document.values.get("tune") or {}, "tune")
             self.count = search_space.count_configurations(self.spaces, self.tune)
             self.trials = self.count * len(self.seeds)
             if self.trials > MAX_TRIALS:

@@ -1,7 +1,7 @@
 """Comparing trials' settings, each a flat mapping by dotted key."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from raywm.stored import Tree
@@ -9,7 +9,7 @@ from raywm.stored import Tree
 _CLOCKS = {"env_steps": "steps", "iterations": "iterations"}
 
 
-def _is_schedule(value: Any) -> bool:
+def is_schedule(value: Any) -> bool:
     if not isinstance(value, dict) or not value.keys() <= _CLOCKS.keys():
         return False
     given = [points for points in value.values() if points]
@@ -23,18 +23,10 @@ def _is_point(point: Any) -> bool:
 def show(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
-    if _is_schedule(value):
+    if is_schedule(value):
         clock, points = next((clock, points) for clock, points in value.items() if points)
         return ", ".join(f"{show(level)} at {time:,.0f}" for time, level in points) + f" {_CLOCKS[clock]}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def dotted(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and not _is_schedule(value):
-            yield from dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def differing(settings: Collection[Tree]) -> list[str]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from raywm import secrets
-from raywm.reports.differences import dotted
+from raywm.reports.differences import is_schedule
 from raywm.runs.run import Run, TrialFolder
-from raywm.stored import Tree
+from raywm.stored import Tree, dotted
 
 # What a name in `search.chooses` leaves to the search.
 _CHOSEN_KEYS = {
@@ -35,7 +35,7 @@ class Masker:
 
     def __call__(self, settings: Tree) -> Tree:
         """By dotted key."""
-        pairs = zip(dotted(secrets.masked(settings)), dotted(settings), strict=True)
+        pairs = zip(dotted(secrets.masked(settings), is_schedule), dotted(settings, is_schedule), strict=True)
         return {key: self._numbered(key, shown, value) for (key, shown), (_, value) in pairs}
 
     def _numbered(self, key: str, shown: Any, value: Any) -> Any:

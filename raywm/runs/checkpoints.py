@@ -127,6 +127,4 @@ def _is_chunked(leaf: Any) -> bool:
 
 
 def _chunks_in(tree: Tree) -> set[str]:
-    names: set[str] = set()
-    stored.map_leaves(tree, lambda _, leaf: names.update(leaf["$chunks"] if _is_chunked(leaf) else ()))
-    return names
+    return {name for leaf in stored.leaves(tree).values() if _is_chunked(leaf) for name in leaf["$chunks"]}

@@ -23,7 +23,7 @@ from raywm.runs.environment import DEFAULT_DEADLINE, Recipe
 from raywm.runs.run import Run, TrialFolder, open_run
 from raywm.runs.saved_policies import read_saved
 from raywm.search.shaping import lower_tail
-from raywm.stored import Tree, map_leaves
+from raywm.stored import Tree, leaves, map_leaves
 from raywm.user_code import Code, generators, guards
 from raywm.worlds.real import instances
 from raywm.worlds.real.make import go_headless, make_env
@@ -108,13 +108,8 @@ def needs_users_files(env: EnvSettings, policy: Policy) -> bool:
     # RecordVideo writes to a folder that its arguments choose.
     if any(names_code(wrapper.id) or wrapper.id == "RecordVideo" for wrapper in env.wrappers):
         return True
-    return not all(map(_is_number_or_word, _leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)])))
-
-
-def _leaves(tree: Any) -> list[Any]:
-    leaves: list[Any] = []
-    map_leaves(tree, lambda _, leaf: leaves.append(leaf))
-    return leaves
+    arguments = leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)])
+    return not all(map(_is_number_or_word, arguments.values()))
 
 
 def _is_number_or_word(value: object) -> bool:
@@ -173,17 +168,14 @@ def _overridden(env: EnvSettings, overrides: Overrides, code: Code) -> EnvSettin
             raise InputError("only the environment can be overridden here, as in env.kwargs.NAME=VALUE.", key)
         if key == "env.files":
             raise InputError("a run's files are fixed. Give --env EXPERIMENT.yaml.", key)
-    recorded = _leaves(env.dump())
+    recorded = leaves(env.dump()).values()
 
     def anchored(_: str, leaf: Any) -> Any:
         """The environment runs among the run's copies, so any other file that is typed needs its whole path."""
         is_file = isinstance(leaf, str) and leaf not in recorded and Path(leaf).suffix and os.path.isfile(leaf)
         return os.path.abspath(leaf) if is_file and leaf not in code.files else leaf
 
-    try:
-        return EnvSettings.parse(map_leaves(named(document.values.get("env")), anchored))
-    except InputError as error:
-        raise InputError(error.message, f"env.{error.key}" if error.key else "env") from None
+    return EnvSettings.parse(map_leaves(named(document.values.get("env")), anchored), "env")
 
 
 def _recipe_in(policy: Policy, source: object) -> Recipe:

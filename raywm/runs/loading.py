@@ -15,7 +15,7 @@ from raywm.experiments.plan import Plan, Source
 from raywm.experiments.python_values import PythonValues
 from raywm.experiments.shipped import FOLDER, find_experiment
 from raywm.runs.run import open_run
-from raywm.stored import map_leaves
+from raywm.stored import leaves
 from raywm.user_code import Code
 
 
@@ -46,21 +46,18 @@ def _gather(values: Mapping[str, Any], root: Path, made: Mapping[str, bytes]) ->
     mentions: list[str] = []  # Each `file.py:Name`, and any text under `env` or `kwargs`.
     patterns: list[str] = []
     env_ids: list[str] = []
-
-    def note(path: str, leaf: Any) -> None:
+    for path, leaf in leaves(dict(values)).items():
         keys = re.sub(r"^(eval|test)/env/", "env/", path).split("/")
         if not isinstance(leaf, str):
-            return
+            continue
         if keys[:2] == ["env", "files"]:
             patterns.append(leaf)
         elif path == "env" or path.startswith("env/id"):
             env_ids.append(leaf)
         elif keys[0] == "watchers" and "kwargs" in keys:
-            return  # Watchers run on the caller's side, with the caller's files.
+            continue  # Watchers run on the caller's side, with the caller's files.
         elif ":" in leaf or "kwargs" in keys or keys[0] == "env":
             mentions.append(leaf)
-
-    map_leaves(dict(values), note)
     return Code.gather(root, [*env_ids, *mentions], patterns, made)
 
 

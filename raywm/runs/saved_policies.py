@@ -11,7 +11,7 @@ from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.policies.policy import Policy, read_policy
 from raywm.runs.checkpoints import SUFFIX, Checkpoints
-from raywm.stored import Tree, map_leaves
+from raywm.stored import Tree, leaves
 from raywm.user_code import Code
 
 
@@ -65,9 +65,7 @@ def _from_algorithm(state: Tree, trial: Path, experiment: Tree, code: Code | Non
     name = env["id"] if env["id"] in RULES and not env["wrappers"] else "unbuilt"
     stand_in = {"id": name, "terminated": env["terminated"], "lockstep": False}
     experiment = experiment | {"env": stand_in, "watchers": []}
-    texts: list[str] = []
-    map_leaves(experiment, lambda _, leaf: texts.append(str(leaf)))
-    if any(":" in text for text in texts):
+    if any(":" in str(leaf) for leaf in leaves(experiment).values()):
         if code is None:
             raise InputError(
                 "reading this checkpoint of an earlier release would run the code of its folder. "

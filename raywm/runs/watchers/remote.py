@@ -10,6 +10,7 @@ from raywm.errors import missing_extra
 from raywm.runs.watchers.base import Row, WatchedTrial
 from raywm.runs.watchers.tracker import Tracker
 from raywm.secrets import Secrets, masked
+from raywm.stored import dotted
 from raywm.user_code import variables
 
 RETRY_SECONDS = 30
@@ -84,16 +85,4 @@ class RemoteTracker(Tracker):
 
 def flat_settings(trial: WatchedTrial) -> dict[str, object]:
     """The settings by dotted key. Credentials are masked, and the watchers' own settings are left out."""
-    flat: dict[str, object] = {}
-
-    def add(key: str, value: object) -> None:
-        if isinstance(value, dict) and value:
-            for name, inner in value.items():
-                add(f"{key}.{name}", inner)
-        else:
-            flat[key] = value
-
-    for name, value in masked(trial.settings).items():
-        if name != "watchers":
-            add(name, value)
-    return flat
+    return {key: value for key, value in dotted(masked(trial.settings)) if key != "watchers"}
