@@ -1,12 +1,14 @@
 """The real clients of W&B and MLflow, offline and on a local store."""
 
 import json
+import os
 import sys
 import threading
 
 import pytest
 
 import raywm
+from raywm.runs.progress import Progress
 from raywm.runs.watchers import remote
 from raywm.runs.watchers.mlflow import MLflow, _local_store
 from tests.helpers import column, toy
@@ -50,6 +52,24 @@ def test_mlflow_has_one_whole_run_through_an_outage_and_a_resume_elsewhere(launc
     assert (tracked.info.status, tracked.data.params["search.population"]) == ("FINISHED", "8")
     policy = client.download_artifacts(tracked.info.run_id, "last.safetensors", str(tmp_path))
     assert raywm.load_policy(policy).to_bytes() == run.policy("last").to_bytes()
+
+
+def test_relative_paths_start_where_the_launch_did_wherever_the_process_is_later(tmp_path, monkeypatch):
+    import wandb
+
+    class Wandering(Progress):
+        def started(self):
+            os.chdir(elsewhere)
+
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    monkeypatch.delenv("WANDB_DIR")
+    watchers = [{"id": "mlflow", "kwargs": {"tracking_uri": "sqlite:///store.db"}}, "wandb"]
+    raywm.launch(toy(env="CartPole-v1", stop={"iterations": 1}, watchers=watchers), progress=Wandering())
+    wandb.teardown()
+    assert [path for path in elsewhere.rglob("*") if path.is_file()] == []
+    assert (tmp_path / "store.db").exists() and any(tmp_path.glob("wandb/offline-run-*"))
+    assert any(tmp_path.glob("mlruns/**/last.safetensors"))
 
 
 def wandb_records(path):

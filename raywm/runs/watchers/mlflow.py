@@ -24,7 +24,12 @@ class MLflow(RemoteTracker):
         self, tracking_uri: str | None = None, experiment: str | None = None, tags: dict[str, str] | None = None
     ) -> None:
         super().__init__()
-        self._tracking_uri = tracking_uri
+        import mlflow
+
+        # Paths are settled here, since the thread that sends may run while an environment has the working folder.
+        self._tracking_uri = tracking_uri or mlflow.get_tracking_uri()
+        self._local = _local_store(self._tracking_uri)
+        self._artifacts = Path("mlruns").absolute().as_uri()
         self._experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         self._tags = masked(tags or {})
 
@@ -32,16 +37,15 @@ class MLflow(RemoteTracker):
         import mlflow
 
         # A local store is remembered, since its path may be relative to the folder of the first launch.
-        uri = bookmark.location or self._tracking_uri or mlflow.get_tracking_uri()
-        local = _local_store(uri)
-        client = mlflow.MlflowClient(local or uri)
+        local = bookmark.location or self._local
+        client = mlflow.MlflowClient(local or self._tracking_uri)
         try:
             run = client.get_run(bookmark.run_id)
             client.update_run(bookmark.run_id, "RUNNING")
         except mlflow.MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-            run = self._create(client, trial)
+            run = self._create(client, trial, self._artifacts if str(local).startswith("sqlite:") else None)
         bookmark.location = local
         bookmark.run_id = run.info.run_id
         # The store knows better than the bookmark what reached it before a kill.
@@ -51,10 +55,10 @@ class MLflow(RemoteTracker):
             client.log_batch(bookmark.run_id, params=settings)
         return _Run(client, bookmark.run_id, run.data.tags.get(_STEP_TAG, "env_steps"))
 
-    def _create(self, client: Any, trial: WatchedTrial) -> Any:
+    def _create(self, client: Any, trial: WatchedTrial, artifacts: str | None) -> Any:
         name = self._experiment or trial.run_name
         experiment = client.get_experiment_by_name(name)
-        experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
+        experiment_id = experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
         tags = self._tags | {_STEP_TAG: step_metric(trial)}
         return client.create_run(experiment_id, tags=tags, run_name=f"{trial.run_name}/{trial.status.id}")
 
