@@ -13,6 +13,9 @@ from raywm.algorithms.experiment import Experiment, Sizing
 from raywm.algorithms.resources import ResourceSettings
 from raywm.distributed.actors.placement import Capacity, Layout, Node, current_capacity, lay_out
 from raywm.errors import InputError
+from raywm.runs.estimate import what_limits
+from raywm.runs.progress import Progress
+from raywm.runs.session import Session
 from raywm.stored import Tree
 
 JOIN_SECONDS = 120  # `workers: auto` waits this long for machines, and then does without them.
@@ -134,3 +137,45 @@ def _with_learner(layout: Layout, settings: Experiment, sizing: Sizing, capacity
         learner_cpus=min(threads, roomiest.cpus),
         learner_memory=min(sizing.memory, roomiest.memory),
     )
+
+
+def require_on_cluster(settings: Experiment, sizing: Sizing, progress: Progress) -> None:
+    config = autoscaler_config()
+    await_machines(settings, config, progress.say)
+    capacity = with_declared_limits(most_capacity(current_capacity(), config), settings.resources)
+    try:
+        lay_out(settings, sizing.jobs, capacity, 1)
+    except InputError as error:
+        limit = "max_cpus" if error.key == "workers" else "max_gpus"
+        hint = "" if config else f" If an autoscaler can add nodes, say how far in resources.{limit}."
+        raise InputError(error.message + hint, error.key) from None
+
+
+def share_out(session: Session, sizing: Sizing, progress: Progress, on_cluster: bool) -> Share:
+    """Decide what each trial gets, and tell the user."""
+    settings = session.plan.most_demanding
+    capacity = now = current_capacity()
+    if on_cluster:
+        capacity = with_declared_limits(most_capacity(now, autoscaler_config()), settings.resources)
+    if settings.workers == "auto":
+        capacity = without_other_runs(capacity)
+    chosen = share(settings, sizing, capacity, _count_tune_trials(session))
+    workers = chosen.layout.workers
+    busy = min(workers, sizing.jobs)
+    limit = what_limits(settings, sizing, busy)
+    if chosen.short_of_memory:
+        limit = f"with {chosen.at_once} at once: there is no memory for more"
+    idle = f", of which {busy} will be busy" if busy < workers else ""
+    progress.say(f"Rollout workers for each trial: {workers}{idle} ({limit})")
+    if chosen.layout.cpus * chosen.at_once > now.cpus or settings.resources.gpus > now.gpus:
+        progress.say(f"The autoscaler is asked for more nodes; {now.cpus} CPUs and {now.gpus:g} GPUs are up now.")
+    return chosen
+
+
+def _count_tune_trials(session: Session) -> int:
+    """How many could run at once. In a search, a configuration with all its seeds is one trial to Tune."""
+    plan = session.plan
+    unfinished = {trial.record().configuration or trial.id for trial in session.unfinished()}
+    undrawn = max(0, plan.count - len(session.run.trials) // len(plan.seeds))
+    count = len(unfinished) + undrawn
+    return min(count, plan.tune.concurrent or count)
