@@ -87,18 +87,6 @@ def _bounds(space: Space) -> np.ndarray:
     return np.array([0, 1])
 
 
-def image_keys(space: Space) -> list[Any]:
-    """The parts that look like images. None stands for the whole of a space that is one."""
-
-    def is_image(part: Space) -> bool:
-        shape = part.shape or ()
-        if not isinstance(part, spaces.Box) or len(shape) not in (2, 3) or sorted(shape)[-2] < 8:
-            return False
-        return len(shape) == 2 or shape[0] in (1, 3, 4) or shape[2] in (1, 3, 4)
-
-    return [key for key, part in parts(space) or [(None, space)] if is_image(part)]
-
-
 def _compact(bound: np.ndarray) -> np.ndarray:
     """One number stands for a bound that is the same everywhere."""
     flat = bound.reshape(-1)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import gymnasium as gym
 import numpy as np
 
-from raywm import spaces
-from raywm.policies.frames import BYTE_RANGE, UNIT_RANGE, FrameSettings
+from raywm.policies.frames import BYTE_RANGE, COLOUR_CHANNELS, UNIT_RANGE, FrameSettings
 from raywm.policies.inputs import leaves
 
 USUAL_RANGES = (UNIT_RANGE, (-1.0, 1.0), BYTE_RANGE)
@@ -47,7 +46,6 @@ class Part:
 
 def image_parts(space: gym.Space) -> list[Part]:
     """Every array of two to four axes, the likeliest image first."""
-    conventional = spaces.image_keys(space)
     found = []
     for each in leaves(space):
         leaf = each.space
@@ -61,11 +59,17 @@ def image_parts(space: gym.Space) -> list[Part]:
         else:
             continue
         if 2 <= low.ndim <= 4:
-            found.append(Part(key, low.shape, np.dtype(leaf.dtype), low, high, key in conventional))
+            conventional = isinstance(leaf, gym.spaces.Box) and len(each.path) < 2 and _is_picture(low.shape)
+            found.append(Part(key, low.shape, np.dtype(leaf.dtype), low, high, conventional))
     # Among plain images the first is taken. Among the rest, bytes are likelier to be pixels than floats are.
     plain = [part for part in found if part.plainly_an_image]
     rest = [part for part in found if not part.plainly_an_image]
     return plain + sorted(rest, key=lambda part: part.dtype != np.uint8)
+
+
+def _is_picture(shape: tuple[int, ...]) -> bool:
+    has_channels = len(shape) == 3 and (shape[0] in COLOUR_CHANNELS or shape[2] in COLOUR_CHANNELS)
+    return (len(shape) == 2 or has_channels) and sorted(shape)[-2] >= SMALLEST_SIDE
 
 
 def large_parts(space: gym.Space) -> list[Part]:

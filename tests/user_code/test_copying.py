@@ -216,4 +216,3 @@ def test_the_cost_and_length_of_episodes_are_measured(write):
     plan = load_plan(write(toy(env={"id": "slow.py:Slow", "kwargs": {"length": 2}})))
     plan.check()
     assert plan.findings.step_seconds >= 0.01
-    assert plan.findings.episode_steps == 2

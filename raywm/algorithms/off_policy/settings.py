@@ -2,14 +2,13 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
-from raywm import seeds, spaces
+from raywm import seeds
 from raywm.algorithms.base import Host
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
@@ -19,6 +18,7 @@ from raywm.data.windows import Windows
 from raywm.errors import InputError, nearest
 from raywm.models.layout import count_parameters
 from raywm.models.precision import Precision
+from raywm.policies.inputs import leaves
 from raywm.policies.network import Network, NetworkSettings
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import LocalPool, one_thread
@@ -162,7 +162,7 @@ class OffPolicyExperiment(WithTasks, WarmStartable):
                 f"Use algorithm: ppo, or {advice}.",
                 "env.id",
             )
-        for part in _leaves(described.observation_space):
+        for part in (leaf.space for leaf in leaves(described.observation_space)):
             if _looks_like_pixels(part):
                 raise InputError(
                     f"{self.algorithm} learns from vectors, and the observation holds pixels of shape {part.shape}. "
@@ -311,14 +311,6 @@ def total_memory(parts: dict[str, int]) -> int:
     total = sum(parts.values())
     require_memory(total, "the buffers and the networks", max(parts, key=lambda key: parts[key]))
     return total
-
-
-def _leaves(space: gym.Space) -> Iterator[gym.Space]:
-    children = spaces.parts(space)
-    if not children:
-        yield space
-    for _, child in children:
-        yield from _leaves(child)
 
 
 def _looks_like_pixels(space: gym.Space) -> bool:

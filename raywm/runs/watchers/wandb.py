@@ -22,9 +22,8 @@ class WeightsAndBiases(RemoteTracker):
         super().__init__()
         self._options = options | {name: masked(options[name]) for name in _SHOWN if name in options}
         # The thread that sends may run while an environment has the working folder.
-        self._options["dir"] = os.path.abspath(
-            os.path.expanduser(options.get("dir") or os.environ.get("WANDB_DIR", "."))
-        )
+        folder = options.get("dir") or os.environ.get("WANDB_DIR", ".")
+        self._options["dir"] = os.path.abspath(os.path.expanduser(folder))
 
     def open(self, trial: WatchedTrial, bookmark: Bookmark) -> Sink:
         import wandb

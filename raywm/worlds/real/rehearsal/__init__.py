@@ -45,7 +45,6 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     truncated_at: int | None = None  # The environment's own time limit, if it is below any that raywm can see.
     step_seconds: float | None = None  # What a step of the first environment took, if it was played.
-    episode_steps: float | None = None  # The mean length of its random episodes, if they ended.
 
 
 def rehearse(envs: Envs, code: Code, deadline: float, for_training: bool = True) -> Findings:
@@ -197,7 +196,5 @@ def _unrepeatable(difference: str, remedy: str) -> str:
 
 def _measure(play: Play, found: Findings) -> None:
     whole = play.traces[: len(EPISODE_SECONDS)]
-    lengths = [trace.steps for trace in whole if trace.ended]
     found.truncated_at = play.truncated_at
     found.step_seconds = sum(trace.seconds for trace in whole) / sum(trace.steps for trace in whole) if whole else None
-    found.episode_steps = fmean(lengths) if lengths else None
