@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import stat
 import threading
 import time
 import weakref
@@ -43,12 +42,20 @@ class Change:
 def statuses(root: Path) -> dict[str, os.stat_result]:
     """Of each plain file below `root`."""
     found = {}
-    for folder, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        for path in (os.path.join(folder, name) for name in names):
+    for entry in _entries(root):
+        if entry.is_file(follow_symlinks=False):
             with contextlib.suppress(FileNotFoundError):
-                found[path] = os.lstat(path)
-    return {path: status for path, status in found.items() if stat.S_ISREG(status.st_mode)}
+                found[entry.path] = entry.stat()
+        elif entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
+            found |= statuses(Path(entry))
+    return found
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
 
 
 def _stamps(root: Path) -> set[tuple[str, int, int]]:

@@ -33,9 +33,9 @@ class View:
                 room -= file.stat().st_size
                 self.enter(file)
                 self.detach(file)
-        for path in statuses(root):
-            os.utime(path, (0, os.path.getmtime(path)))  # A read shows as a later time of access, whoever reads.
-        self._changed_at = {path: status.st_mtime for path, status in statuses(root).items()}
+        self._changed_at = {path: status.st_mtime_ns for path, status in statuses(root).items()}
+        for path, changed_at in self._changed_at.items():
+            os.utime(path, ns=(0, changed_at))  # A read shows as a later time of access, whoever reads.
 
     def original(self, path: str) -> Path | None:
         """The user's path that a path of the code stands for, or None if it leads out of the view."""
@@ -49,7 +49,7 @@ class View:
             original = Path(path.removeprefix(str(self.root)))
             if path in self._changed_at and status.st_atime:
                 read.add(original)
-            if status.st_mtime != self._changed_at.get(path):
+            if status.st_mtime_ns != self._changed_at.get(path):
                 written.add(original)
         return read, written
 
