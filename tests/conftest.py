@@ -1,13 +1,18 @@
+import gc
 import itertools
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
 import raywm
+from raywm.experiments import plan
+from raywm.process import replaced
 from raywm.worlds.real import instances
+from raywm.worlds.real.rehearsal import rehearse
 from tests.helpers import TESTS
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -15,6 +20,35 @@ settings.load_profile("quick")
 os.environ.update(
     RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_process_group_cleanup_enabled="1"
 )
+
+
+def pytest_collection_finish():
+    """A launch may collect garbage, and need not go through all that the tests' modules have imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def rehearse_once():
+    """The check's two forks cost more than a toy run, so a toy that passed without a word is not played again."""
+    passed = {}
+
+    def remembering(envs, code, *limits):
+        key = repr((envs, code.digests, limits))
+        if key in passed:
+            return replace(passed[key], code=code)
+        found = rehearse(envs, code, *limits)
+        if not found.notes and found.code.files == code.files and all(name.startswith("toys") for name in code.files):
+            passed[key] = found
+        return found
+
+    return remembering
+
+
+@pytest.fixture(autouse=True)
+def _toys_are_checked_once(rehearse_once):
+    with replaced(plan, rehearse=rehearse_once):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,8 @@ from raywm.seeds import Purpose, split_of
 from tests.helpers import column, held_out, last, toy
 from tests.toys import Spaces
 
+LOCKSTEP = {"env.lockstep": True}  # The toys learn several times as fast.
+
 
 def faulty(fault, **kwargs):
     return {"id": "toys.py:Faulty", "kwargs": {"fault": fault, **kwargs}, "max_steps": 20}
@@ -15,7 +17,7 @@ def faulty(fault, **kwargs):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_search_learns_with_its_defaults(launch, method):
-    run = launch(toy(search={"method": method}, stop={"iterations": 45 if method == "cem" else 25}))
+    run = launch(toy(search={"method": method}, stop={"iterations": 45 if method == "cem" else 25}), LOCKSTEP)
     assert held_out(run)["mean"] > -5  # standing still scores about -15
 
 
@@ -27,12 +29,12 @@ def test_the_three_required_keys_are_enough_to_learn(launch):
 @pytest.mark.parametrize(("kind", "remembers"), [("mlp", False), ("rnn", True), ("lstm", True)])
 def test_only_recurrent_policies_remember(launch, kind, remembers):
     experiment = toy(env={"id": "toys.py:Recall", "max_steps": 3}, policy={"kind": kind, "hidden": [8]}, episodes=4)
-    run = launch(experiment, {"search.population": 32, "stop.iterations": 20, "eval.episodes": 20})
+    run = launch(experiment, {"search.population": 32, "stop.iterations": 20, "eval.episodes": 20} | LOCKSTEP)
     assert (held_out(run, 40)["mean"] == 1) == remembers
 
 
 def test_badly_scaled_observations_are_learned_from(launch):
-    run = launch(toy(search={}, stop={"iterations": 25}), {"env.kwargs.scale": [1e7, 1e-7]})
+    run = launch(toy(search={}, stop={"iterations": 25}), {"env.kwargs.scale": [1e7, 1e-7]} | LOCKSTEP)
     assert held_out(run)["mean"] > -5
 
 

@@ -40,7 +40,6 @@ def test_noise_has_the_rank_and_the_variance_asked_for(rank):
 
 def test_rank_one_learns_the_same_policy_on_any_number_of_workers(launch, shared_ray):
     search = {"population": 16, "rank": 1}
-    experiment = toy(policy={"hidden": [32, 32]}, search=search, block=4, stop={"iterations": 25})
-    run = launch(experiment)
-    assert held_out(run)["mean"] > -5
-    assert last(run) == last(launch(experiment, {"workers": 2}))
+    experiment = toy(policy={"hidden": [32, 32]}, search=search, block=4)
+    assert held_out(launch(experiment, {"stop.iterations": 25, "env.lockstep": True}))["mean"] > -5
+    assert last(launch(experiment)) == last(launch(experiment, {"workers": 2}))

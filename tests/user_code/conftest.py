@@ -53,6 +53,11 @@ class Project:
         return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
 
 
+@pytest.fixture(autouse=True)
+def _toys_are_checked_once():
+    """Here the check itself is under test, so it always plays."""
+
+
 @pytest.fixture
 def project(tmp_path):
     yield Project(tmp_path / "mine")
