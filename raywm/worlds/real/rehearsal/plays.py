@@ -7,11 +7,12 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from raywm.errors import InputError
 from raywm.user_code import Code, folder, guards, variables
-from raywm.user_code.gathering import Gathering, Seen
+from raywm.user_code.gathering import Gathering, Seen, entries
 from raywm.user_code.libraries import is_library
 from raywm.user_code.scratch import Scratch
 from raywm.worlds.real.make import make_env, time_limit
@@ -55,7 +56,10 @@ class Stage:
 
     def play(self, files: Gathering | Code, earlier: Play | None = None) -> Play:
         """Explore, or repeat an earlier play: from the user's folder if `files` is a gathering, else from a copy."""
-        with contextlib.closing(Scratch()) as scratch:
+        with contextlib.closing(Scratch()) as scratch, contextlib.ExitStack() as stack:
+            # Leaving a copy looks at every module, which in the child would copy most of this process's memory.
+            stack.callback(folder.switch_to, folder.active())
+            folder.switch_to(None)
             work = functools.partial(self._in_child, scratch.path.resolve() / "root", files, earlier)
             return last_report(work, Play(), self.patience)
 
@@ -138,13 +142,7 @@ def _move_in(root: Path, files: Gathering | Code) -> Callable[[], Seen]:
 
 def _forget_modules(folders: list[Path]) -> None:
     """The caller may have imported the originals, which would stand in for any that the copy lacks."""
-    originals = set()
-    for name, module in list(sys.modules.items()):
-        package = name.partition(".")[0]
-        file = str(getattr(module, "__dict__", {}).get("__file__"))
-        if file.startswith(tuple(os.path.join(each, package) for each in folders)) and not is_library(name):
-            originals.add(package)
-    # A package goes whole, since a folder in it with no `__init__.py` has no file to be known by.
-    for name in list(sys.modules):
-        if name.partition(".")[0] in originals and not is_library(name):
+    names = {path.name.partition(".")[0] for each in folders for path in entries(each)}
+    for package in filterfalse(is_library, names & sys.modules.keys()):
+        for name in [name for name in sys.modules if f"{name}.".startswith(f"{package}.") and not is_library(name)]:
             del sys.modules[name]
