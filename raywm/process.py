@@ -1,4 +1,4 @@
-"""Changes to this whole process: its attributes, its descriptors, and forking it."""
+"""Changes to this whole process: its attributes, its descriptors, its threads, and forking it."""
 
 import contextlib
 import ctypes
@@ -53,6 +53,21 @@ def discard(descriptor: int, inheritable: bool = True) -> None:
     """From now on, what is written there goes nowhere."""
     with open(os.devnull, "r+") as nowhere:
         os.dup2(nowhere.fileno(), descriptor, inheritable)
+
+
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Thread counts change the bits of a sum."""
+    torch = sys.modules.get("torch")
+    before = torch.get_num_threads() if torch else 1
+    if not torch or before == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def fork() -> int:

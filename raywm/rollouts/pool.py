@@ -19,6 +19,7 @@ from threadpoolctl import ThreadpoolController
 from raywm import user_code
 from raywm.errors import InputError, RunError, TimeUp
 from raywm.models.inference import Held, LocalModels, Models, Shared
+from raywm.process import one_torch_thread
 from raywm.rollouts.cutting import Cost
 from raywm.rollouts.episodes import PULSE
 from raywm.user_code import generators, guards
@@ -223,17 +224,9 @@ class OneThread:
         if self._modules != len(sys.modules):  # An import may have brought another thread pool.
             self._modules = len(sys.modules)
             self._blas = ThreadpoolController().select(user_api="blas")
-        torch = sys.modules.get("torch")
-        before = torch.get_num_threads() if torch else 1
         # Non-finite values are counted, so NumPy need not warn of them.
-        with self._blas.limit(limits=1), np.errstate(all="ignore"):
-            try:
-                if torch:
-                    torch.set_num_threads(1)
-                yield
-            finally:
-                if torch:
-                    torch.set_num_threads(before)
+        with self._blas.limit(limits=1), one_torch_thread(), np.errstate(all="ignore"):
+            yield
 
 
 one_thread = OneThread()

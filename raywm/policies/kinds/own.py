@@ -14,6 +14,7 @@ from gymnasium import Space
 from raywm import spaces, user_code
 from raywm.errors import InputError
 from raywm.policies.kinds.base import KEY, NetworkKind
+from raywm.process import one_torch_thread
 from raywm.user_code.generators import Generators, from_fixed_seed
 from raywm.user_code.guards import explain
 
@@ -80,21 +81,6 @@ class OwnBuilder:
                 "the seed would not decide the run. Remove the draw. For random discrete actions, give logits and "
                 "set policy.sample: true."
             )
-
-
-@contextlib.contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """Thread counts change the bits of a sum. A job cannot see to this if it is the first to import torch."""
-    torch = sys.modules.get("torch")
-    before = torch.get_num_threads() if torch else 1
-    if not torch or before == 1:
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def require_network(kind: Any, builder: OwnBuilder) -> NetworkKind:

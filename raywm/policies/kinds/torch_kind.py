@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from raywm.policies.kinds.base import OPSET, Memory, OnnxGraph, Parameters
-from raywm.policies.kinds.own import OwnBuilder, one_torch_thread
+from raywm.policies.kinds.own import OwnBuilder
 from raywm.policies.kinds.torch_batching import Batchable
 from raywm.policies.kinds.torch_flat import FlatModule
+from raywm.process import one_torch_thread
 from raywm.search.low_rank import LowRankMatrix
 
 
