@@ -1,9 +1,14 @@
 """Code that looks for a file which the check could not foresee gets an error, never a silent no."""
 
+import io
+import zipfile
+
 import pytest
 
 import raywm
 from raywm import InputError
+from raywm.distributed.cluster import parcel
+from raywm.runs.loading import load_plan
 
 FILES = {"storm1.txt": "1", "storms/a.txt": "1", "logs/old.txt": ""}
 
@@ -31,6 +36,14 @@ def test_a_rare_episode_is_stopped_until_its_files_are_listed(project, tmp_path,
         launch(project, tmp_path, rare)
     run = launch(project, tmp_path / "again", rare, {"env.files": ["storm*"]})
     assert run.metrics["train_return_mean"].to_pylist() == [1]
+
+
+def test_it_is_stopped_on_a_cluster_too(project, tmp_path):
+    plan = load_plan(project.experiment("return env.np_random_seed > 2**21 and os.path.exists(f'storm{1}.txt')", FILES))
+    plan.rehearse(for_training=False)
+    zipfile.ZipFile(io.BytesIO(parcel.pack(plan))).extractall(tmp_path / "head")
+    with pytest.raises(InputError, match="looks for storm1"):
+        raywm.launch(parcel.unpack(tmp_path / "head"), out=tmp_path / "run")
 
 
 def test_listing_another_folder_does_not_hide_the_lack(project, tmp_path):

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def pack(plan: Plan) -> bytes:
             require_room(name)
         change_inputs(values, send)
         about = {"name": plan.name, "values": values, "origins": plan.document.origins, "files": list(plan.code.files)}
-        archive.writestr("parcel.json", json.dumps(about))
+        archive.writestr("parcel.json", json.dumps(about | {"left_behind": plan.code.left_behind}))
     return buffer.getvalue()
 
 
@@ -60,4 +61,5 @@ def unpack(folder: Path) -> Plan:
         about["values"],
         lambda text: str(folder / text.removeprefix(_SENT) if text.startswith(_SENT) else Path(text).absolute()),
     )
-    return Plan(about["name"], Document(about["values"], about["origins"]), Code.read(folder / "code", about["files"]))
+    code = replace(Code.read(folder / "code", about["files"]), left_behind=tuple(about["left_behind"]))
+    return Plan(about["name"], Document(about["values"], about["origins"]), code)
