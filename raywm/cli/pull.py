@@ -8,6 +8,7 @@ from raywm.cli import options, remote
 from raywm.errors import InputError
 from raywm.runs import copies
 from raywm.runs.mirror.storage import Mirror
+from raywm.runs.receiving import receiving
 
 EXAMPLE = "raywm pull runs/swimmer-es --cluster cluster.yaml"
 
@@ -24,7 +25,7 @@ def command(
         raise InputError(f"{run} names a folder on this machine. Add --cluster or --address, or give a URI.")
     location = run.partition("?")[0] if copies.is_uri(run) else run
     out = (out or Path("runs", PurePosixPath(location).name)).expanduser()
-    with copies.receiving(out) as folder:
+    with receiving(out) as folder:
         if on_head:
             remote.Head(cluster, address).fetch(run, folder)
         else:

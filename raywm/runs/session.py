@@ -18,7 +18,8 @@ from raywm.experiments.overrides import Overrides, apply_overrides
 from raywm.experiments.plan import Plan
 from raywm.experiments.yaml_text import write_yaml
 from raywm.runs import locks
-from raywm.runs.copies import PULLED, remove_abandoned_snapshots
+from raywm.runs.copies import remove_abandoned_snapshots
+from raywm.runs.receiving import PULLED
 from raywm.runs.records import RunInfo, TrialRecord
 from raywm.runs.run import Run, TrialFolder
 from raywm.stored import Tree

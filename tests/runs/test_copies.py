@@ -7,6 +7,7 @@ import pytest
 
 from raywm.errors import InputError
 from raywm.runs import copies
+from raywm.runs.receiving import PULLED, receiving
 
 FIRST = {"run.json": "r", "trials/seed0/status.json": "1", "trials/seed0/checkpoints/1.ckpt": "one"}
 SECOND = {"run.json": "r", "trials/seed0/status.json": "2", "trials/seed0/checkpoints/2.ckpt": "two"}
@@ -19,7 +20,7 @@ def fill(folder, files):
 
 
 def pull(copy, files):
-    with copies.receiving(copy) as arrived:
+    with receiving(copy) as arrived:
         fill(arrived, files)
 
 
@@ -55,10 +56,10 @@ def test_a_pull_that_would_lose_an_edit_changes_nothing(name, tmp_path):
 
 def test_a_copy_with_no_list_of_its_files_is_refreshed(tmp_path):
     copy = tmp_path / "copy"
-    fill(copy, FIRST | {"plot.png": "before", copies.PULLED: ""})
+    fill(copy, FIRST | {"plot.png": "before", PULLED: ""})
     export = copy / "trials/seed0/deploy.onnx"
     export.write_text("after")
-    while export.stat().st_ctime_ns <= (copy / copies.PULLED).stat().st_mtime_ns:
+    while export.stat().st_ctime_ns <= (copy / PULLED).stat().st_mtime_ns:
         os.utime(export)
     pull(copy, SECOND)
     assert held(copy) == SECOND | {"plot.png": "before", "trials/seed0/deploy.onnx": "after"}
@@ -72,7 +73,7 @@ def test_what_a_kill_left_is_removed_but_not_what_is_in_use_or_a_users(tmp_path)
     program = (
         "import os, pathlib; from raywm.runs import copies\n"
         f"run = pathlib.Path({str(run)!r})\n"
-        "with copies.snapshot(run), copies.receiving(run.with_name('copy')): os.kill(os.getpid(), 9)"
+        "with copies.snapshot(run), receiving(run.with_name('copy')): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
     assert len({*tmp_path.iterdir(), *run.iterdir()} - before) == 4

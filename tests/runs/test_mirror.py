@@ -20,6 +20,7 @@ from raywm.runs import copies
 from raywm.runs.checkpoints import Checkpoints
 from raywm.runs.mirror import storage
 from raywm.runs.mirror.claims import Claims
+from raywm.runs.receiving import PULLED
 from tests.distributed.tuning.watching import until
 from tests.helpers import last, toy
 
@@ -207,7 +208,7 @@ def files_in(folder):
 
 def pulled(uri, folder):
     pull.command(uri, folder)
-    return {name: data for name, data in files_in(folder).items() if name != copies.PULLED}
+    return {name: data for name, data in files_in(folder).items() if name != PULLED}
 
 
 @pytest.mark.parametrize(

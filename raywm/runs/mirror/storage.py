@@ -18,6 +18,7 @@ from raywm.runs.mirror import claims
 from raywm.runs.mirror.bucket import PARTIAL, PATIENCE, REMEDY, Bucket
 from raywm.runs.mirror.upload import MANIFEST, TakenOver, Uploader, host_of, in_parallel
 from raywm.runs.mirror.working import ORIGIN, WorkingFolder
+from raywm.runs.receiving import arrival
 from raywm.runs.run import Run, open_run
 from raywm.runs.scratch import scratch_folder
 from raywm.stored import Tree
@@ -96,7 +97,7 @@ class Mirror:
             raise InputError(f"{self.name} holds no run. {REMEDY}")
         self._require_free()
         if not self._was_last_written_here():  # Otherwise the folder is at least as new as its mirror.
-            with copies.arrival(self.folder) as arrived:
+            with arrival(self.folder) as arrived:
                 self.fetch(arrived)
                 self._working.refresh(arrived)
         return self.folder

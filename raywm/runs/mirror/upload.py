@@ -15,6 +15,7 @@ from raywm.errors import RunError
 from raywm.runs import copies
 from raywm.runs.mirror.bucket import Bucket
 from raywm.runs.mirror.claims import Claims
+from raywm.runs.receiving import Receipt
 from raywm.stored import Tree
 
 MANIFEST = "mirror.json"  # It is written last, so it lists only files that have arrived.
@@ -34,7 +35,7 @@ def in_parallel(call: Callable[[str], None], names: Iterable[str]) -> None:
 
 
 class Uploader:
-    def __init__(self, bucket: Bucket, receipt: copies.Receipt, claim: str, record: Tree, previous: Tree) -> None:
+    def __init__(self, bucket: Bucket, receipt: Receipt, claim: str, record: Tree, previous: Tree) -> None:
         """`record` is what the claim holds, and `previous` the manifest that this writer goes on from."""
         self._bucket = bucket
         self._claims = Claims(bucket)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from raywm import stored
 from raywm.runs import copies, locks
 from raywm.runs.mirror.bucket import Bucket
+from raywm.runs.receiving import Receipt
 
 ORIGIN = ".uri"  # Where it is mirrored.
 _TOKEN = ".writer"  # Two machines may share a host name and a path, but not this.
@@ -22,7 +23,7 @@ class WorkingFolder:
         digest = hashlib.sha256(f"{bucket.name}?{urlsplit(bucket.uri).query}".encode()).hexdigest()[:10]
         run_name = bucket.name.rpartition("/")[2][:80]
         self.path = stored.cache_folder() / f"{run_name}-{digest}"
-        self.receipt = copies.Receipt(self.path / _RECEIPT)
+        self.receipt = Receipt(self.path / _RECEIPT)
         self.kept: Path | None = None  # Where `set_aside` put what was here.
 
     @property
