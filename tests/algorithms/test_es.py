@@ -17,7 +17,7 @@ def faulty(fault, **kwargs):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_search_learns_with_its_defaults(launch, method):
-    run = launch(toy(search={"method": method}, stop={"iterations": 45 if method == "cem" else 25}), LOCKSTEP)
+    run = launch(toy(search={"method": method}, stop={"iterations": {"cem": 45, "auto": 10}.get(method, 25)}), LOCKSTEP)
     assert held_out(run)["mean"] > -5  # standing still scores about -15
 
 

@@ -40,11 +40,20 @@ KEEP_ALL = {"checkpoint.every": 0, "checkpoint.keep": 100}
 OLD_TRIALS = sorted(path.parent for path in TESTS.glob("samples/*/*/trials/*/last.safetensors"))
 
 
-@pytest.fixture
-def wage(launch, write):
-    write(WAGE, "wage.py")
+@pytest.fixture(scope="module")
+def trained_wage(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wage")
+    (folder / "wage.py").write_text(WAGE)
     env = {"id": "wage.py:Wage", "max_steps": 2, "kwargs": {"bonus": 0.5}}
-    return launch(toy(env=env, test={"env": {"kwargs": {"pay": 3, "token": "FAKE-test"}}}), KEEP_ALL)
+    experiment = toy(env=env, test={"env": {"kwargs": {"pay": 3, "token": "FAKE-test"}}})
+    (folder / "experiment.yaml").write_text(json.dumps(experiment))
+    return raywm.launch(folder / "experiment.yaml", KEEP_ALL, folder / "run")
+
+
+@pytest.fixture
+def wage(trained_wage, write, tmp_path):
+    write(WAGE, "wage.py")
+    return raywm.open_run(shutil.copytree(trained_wage.path, tmp_path / "wage"))
 
 
 def test_test_episodes_are_played_in_the_test_environment(wage, tmp_path):
