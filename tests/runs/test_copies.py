@@ -71,9 +71,9 @@ def test_what_a_kill_left_is_removed_but_not_what_is_in_use_or_a_users(tmp_path)
     fill(tmp_path, {".pull-requests/run.json": "mine", "run/.snapshot-of-mine/run.json": "mine"})
     before = {*tmp_path.iterdir(), *run.iterdir()}
     program = (
-        "import os, pathlib; from raywm.runs import copies\n"
+        "import os, pathlib; from raywm.runs import copies, receiving\n"
         f"run = pathlib.Path({str(run)!r})\n"
-        "with copies.snapshot(run), receiving(run.with_name('copy')): os.kill(os.getpid(), 9)"
+        "with copies.snapshot(run), receiving.receiving(run.with_name('copy')): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
     assert len({*tmp_path.iterdir(), *run.iterdir()} - before) == 4
