@@ -51,6 +51,11 @@ def test_each_gpu_gets_its_share_of_a_generations_dreams_at_once(changes, block)
     assert ("only fits V and M" in (settings._gpu_note() or "")) == ("inference" in changes)
 
 
+def test_plain_cem_says_that_it_leaves_its_gpu_idle():
+    settings = load_plan("pendulum-cem-rl", {"resources.gpus": 1, "n_grad": 0}).first
+    assert "GPU is idle" in settings.size(settings.described).notes[0]
+
+
 @on_ray
 def test_v_and_m_trained_and_served_on_a_gpu_teach_a_controller(launch, shared_ray):
     assert held_out(launch(CHASE, {"workers": 2, "resources.gpus": 0.5}))["mean"] > 17

@@ -111,11 +111,13 @@ class CEMRLExperiment(DeterministicExperiment):
         jobs = members
         if self.lag and self.update_style == "original":
             jobs += self.n_grad  # Their actors train on workers of their own.
+        idle_gpu = self.resources.gpus and not self.n_grad
         return Sizing(
             parameters,
             jobs,
             episodes=members,
             memory=total_memory(memory),
+            notes=("With n_grad: 0 nothing is trained, so the GPU is idle.",) if idle_gpu else (),
             overlaps=self.lag > 0,
             limit="a larger `search.population`",
         )
