@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -90,6 +92,9 @@ def test_a_second_node_stands_through_pre_emption_until_the_learner_has_saved(jo
             os.kill(step["task"], signal.SIGTERM)  # Under a grace time, the steps are told before the batch file.
             seen = rows()
             until(lambda: rows() > seen)
+            # Ray takes seconds to act on the signal, so look whether it ever got it.
+            pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{step['task']}/status").read_text())[1]
+            assert int(pending, 16) == 1 << (signal.SIGTERM - 1)
         finally:
             child.terminate()
         assert child.wait(120) == 130
