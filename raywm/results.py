@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from raywm.experiments.overrides import Overrides
+    from raywm.runs.learned.loading import Model
 
 
 class Run(folders.Run):
@@ -28,7 +29,7 @@ class Run(folders.Run):
         *,
         trial: str | int | None = None,
         which: str | int = "best",
-        env: str | None = None,
+        env: "str | Mapping[str, Any] | None" = None,
         overrides: "Overrides" = None,
         record: str | os.PathLike[str] | None = None,
     ) -> dict[str, Any]:
@@ -86,11 +87,24 @@ class Run(folders.Run):
         record(self, out, episodes, seed, seconds, dream=dream, horizon=horizon, **choice)
         return Path(out).expanduser()
 
-    def export(self, out: str | os.PathLike[str], *, trial: str | int | None = None, which: str | int = "best") -> Path:
-        """Write a policy as `raywm export` does, into a .safetensors or .onnx file, and give its path."""
-        from raywm.reports.exporting import export_policy
+    def model(self, trial: str | int | None = None) -> "Model":
+        """The latest model that the run learned: MPPVE's `VectorModel`, or World Models' `FrameModel`."""
+        from raywm.runs.learned.loading import read_model
 
-        export_policy(self, out, trial, which)
+        return read_model(self.trial(trial))[0]
+
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        trial: str | int | None = None,
+        which: str | int = "best",
+        what: str = "policy",
+    ) -> Path:
+        """Write the `policy` or the `model` as `raywm export` does, to .safetensors or .onnx, and give its path."""
+        from raywm.reports.exporting import export
+
+        export(self, out, trial, which, what=what)
         return Path(out).expanduser()
 
     def _repr_html_(self) -> str:

@@ -29,6 +29,7 @@ class Settings(BaseModel):
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
+        ser_json_inf_nan="constants",  # Kwargs may be infinite, and must still be so when a run's record is read.
         use_attribute_docstrings=True,
         validate_by_name=True,
         serialize_by_alias=True,

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from raywm.errors import InputError
-from raywm.stored import Tree
+from raywm.stored import Tree, map_leaves
 
 UNBOUNDED = 1e30  # Environments often write the largest float for "no bound".
 LOG_STD = (-20.0, 2.0)  # the limits of a tanh-Gaussian actor, in torch and in rollouts alike
@@ -131,6 +131,33 @@ def from_tree(tree: Tree) -> Space:
     return _KINDS[tree["kind"]](tree)
 
 
+def to_json(space: Space) -> Tree:
+    """`to_tree` with lists in place of arrays."""
+
+    def plain(_: str, leaf: Any) -> Any:
+        return {"$values": leaf.tolist(), "dtype": leaf.dtype.name} if isinstance(leaf, np.ndarray) else leaf
+
+    return map_leaves(to_tree(space), plain)
+
+
+def from_json(tree: Tree) -> Space:
+    def array(_: str, leaf: Any) -> Any:
+        return np.array(leaf["$values"], leaf["dtype"]) if isinstance(leaf, dict) else leaf
+
+    return from_tree(map_leaves(tree, array))
+
+
+def pair_to_json(observation_space: Space, action_space: Space) -> Tree:
+    """What a recording notes of its environment, so that a run can learn from it alone."""
+    return {"observation_space": to_json(observation_space), "action_space": to_json(action_space)}
+
+
+def pair_from_json(about: Tree) -> tuple[Space, Space] | None:
+    if "observation_space" not in about:
+        return None
+    return from_json(about["observation_space"]), from_json(about["action_space"])
+
+
 def flatten(space: Space, observation: Any) -> np.ndarray:
     """A fresh float64 vector, so that an environment may go on writing to its own array."""
     if isinstance(space, spaces.Box):
@@ -155,8 +182,12 @@ class Actions:
         self.size = spaces.flatdim(space)
         # Outputs for a bounded Box are squashed; logits and unbounded actions are left raw.
         self.squashed = np.zeros(self.size, bool)
+        self.middle = np.zeros(self.size)
+        self.half_range = np.ones(self.size)
         if self.children:
             self.squashed = np.concatenate([child.squashed for _, child in self.children])
+            self.middle = np.concatenate([child.middle for _, child in self.children])
+            self.half_range = np.concatenate([child.half_range for _, child in self.children])
         elif isinstance(space, spaces.Box):
             self.low = space.low.reshape(-1).astype(np.float64)
             self.high = space.high.reshape(-1).astype(np.float64)
@@ -184,6 +215,10 @@ class Actions:
         outside = np.fmin(np.fmax(np.nan_to_num(inside) * self.half_range + self.middle, self.low), self.high)
         return (outside if np.dtype(self.space.dtype).kind == "f" else np.rint(outside)).astype(self.space.dtype)
 
+    def inside(self, actions: np.ndarray) -> np.ndarray:  # [B, A] -> [B, A]
+        """The outputs that give these legal actions, which come as `flatten` gives them."""
+        return ((actions - self.middle) / self.half_range.clip(1e-30)).astype(np.float32)
+
     def legal(self, inside: np.ndarray) -> Any:  # [A] -> one action
         space = self.space
         if isinstance(space, spaces.Box):
@@ -202,7 +237,7 @@ class Actions:
     def effect(self, inside: np.ndarray) -> np.ndarray:  # [B, A] -> [B, A]
         """What a model is told of an action: outputs that act alike become one vector."""
         if isinstance(self.space, spaces.Box):
-            return ((self.box(inside) - self.middle) / self.half_range.clip(1e-30)).astype(np.float32)
+            return self.inside(self.box(inside))
         if isinstance(self.space, spaces.MultiBinary):
             return (inside > 0).astype(np.float32)
         if self.children:

@@ -14,8 +14,10 @@ The names in `raywm`. [Python and notebooks](python.md) shows them in use. `make
 docstrings, so make changes there.
 """
 METHODS = {
-    "Run": ("metrics", "status", "ranking", "policy", "evaluate", "plot", "video", "export"),
+    "Run": ("metrics", "status", "ranking", "policy", "model", "evaluate", "plot", "video", "export"),
     "Policy": ("reset", "act", "adapt", "save"),
+    "VectorModel": ("predict", "save"),
+    "FrameModel": ("encode", "decode", "wrap", "save"),
 }
 
 

@@ -28,3 +28,10 @@ def test_a_run_shows_as_a_table_in_which_its_name_stays_text(write, tmp_path):
     page = raywm.launch(write(toy()), out=tmp_path / "<b>run")._repr_html_()
     assert "<td>seed0</td><td>done</td><td>4</td>" in page
     assert "&lt;b&gt;run" in page
+
+
+def test_an_infinite_argument_of_the_environment_is_recorded_as_it_is(launch):
+    experiment = toy(env={"id": "Hopper-v5", "max_steps": 2}, stop={"iterations": 1})
+    run = launch(experiment, {"env.kwargs.healthy_z_range": [0.7, float("inf")]})
+    raywm.resume(run, {"stop.iterations": 2})
+    assert raywm.make_env(run).unwrapped._healthy_z_range[1] == float("inf")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, S
 
 from pydantic import (
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -91,15 +90,11 @@ class StopSettings(Settings):
 
 
 class TestSettings(Settings):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
     env: EnvChanges = Field(default_factory=dict)
     """Merged over `env` for `raywm eval`, `video` and `report`, as in `{kwargs: {months: [6]}}`."""
 
 
 class EvalSettings(Settings):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
     env: EnvChanges = Field(default_factory=dict)
     """Merged over `env` for validation, which chooses `best` and drives a search."""
     every: PositiveInt | None = None
@@ -144,7 +139,7 @@ class Experiment(Settings):
     algorithm: str
     """`es`, `es-maml`, `world-models`, `cem-rl`, `mppve`, `ppo`, `sac`, `td3`, or `file.py:Class` for your own."""
     env: Annotated[EnvSettings, BeforeValidator(named)]
-    """The environment."""
+    """The environment. `mppve` and `world-models` can do without one if they have `data`."""
     stop: StopSettings
     """The first limit that is reached ends a trial."""
     seed: Seed = 0
@@ -185,6 +180,20 @@ class Experiment(Settings):
             raise InputError(message, "resources.gpus")
         if self.resources.model_servers and not self.uses_servers:
             raise InputError("has no effect without inference: server, or GPUs.", "resources.model_servers")
+        return self
+
+    @model_validator(mode="after")
+    def _needs_no_real_steps(self) -> Self:
+        if not self.env.is_absent:
+            return self
+        if not getattr(self, "data", None) or not self.imagines:
+            raise InputError("is required, unless mppve or world-models trains in a model of `data`.", "env.id")
+        if self.stop.env_steps or self.stop.info:
+            key = "stop.env_steps" if self.stop.env_steps else "stop.info"
+            raise InputError("can never be reached with no environment. Use minutes or imagined_steps.", key)
+        for key in ("env", "every_steps", "metric"):
+            if getattr(self.eval, key):
+                raise InputError("needs an environment to train in. For `raywm eval`, set test.env.", f"eval.{key}")
         return self
 
     @model_validator(mode="after")
@@ -289,7 +298,7 @@ class Experiment(Settings):
                 "Use ppo, or leave that part out: a joystick task takes env.kwargs.privileged=false.",
                 "algorithm",
             )
-        if self.test.env:
+        if self.test.env and not self.env.is_absent:  # Logs do not tell all of a space, such as its bounds.
             described.variant(self.test_env, "test.env")
         for key, schedule in self.env.curriculum().items():
             times = [time for time, _ in schedule.points]

@@ -23,33 +23,33 @@ def command(experiment: options.Experiment, overrides: options.Overrides = None)
     with output_to_stderr():
         plan = load_plan(experiment, overrides)
         make_watchers(plan)
-        found = estimate(plan, count_cpus(plan.first))
-    described = found.described
-    sizing = found.sizing
+        # With only logs, there is nothing to play and to time.
+        found = None if plan.first.env.is_absent else estimate(plan, count_cpus(plan.first))
+        described, sizing = (found.described, found.sizing) if found else plan.check()
     lines = {
         "algorithm": plan.first.algorithm,
         "environment": f"{plan.first.env.id}, {described.note}",
         "observations": " ".join(str(described.observation_space).split()),
         "actions": " ".join(str(described.action_space).split()),
-        "time limit": _time_limit(plan, found),
+        "time limit": _time_limit(plan, described.world.max_steps),
         "policy": f"{sizing.parameters:,} parameters",
-        "random play": _random_score(found),
+        "random play": found and _random_score(found),
         "trials": f"{plan.trials:,}",
-        "workers": f"{found.workers:,} busy in each trial ({what_limits(plan.first, sizing, found.workers)})",
-        "rate": f"about {found.steps_per_second:,.0f} real steps a second in each trial",
+        "workers": found and f"{found.workers:,} busy in each trial ({what_limits(plan.first, sizing, found.workers)})",
+        "rate": found and f"about {found.steps_per_second:,.0f} real steps a second in each trial",
         "memory": f"about {max(1, sizing.memory >> 20):,} MB of state and buffers a trial, beside 250 MB a process",
-        "time": "not known from this stop" if found.seconds is None else f"about {clock(found.seconds)}",
+        "time": found and ("not known from this stop" if found.seconds is None else f"about {clock(found.seconds)}"),
     }
     for name, text in lines.items():
-        print(f"{name:<13}{text}")
-    for remark in (*sizing.notes, plan.remark, *found.warnings):
+        if text:
+            print(f"{name:<13}{text}")
+    for remark in (*sizing.notes, plan.remark, *(found.warnings if found else ())):
         if remark:
             print(remark)
     print("The experiment is valid.")
 
 
-def _time_limit(plan: "Plan", found: "Estimate") -> str:
-    limit = found.described.world.max_steps
+def _time_limit(plan: "Plan", limit: int | None) -> str:
     if plan.findings.truncated_at:
         return f"{plan.findings.truncated_at:,} steps, after which the environment truncated each random episode"
     return f"{limit:,} steps" if limit else "none"

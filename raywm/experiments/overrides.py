@@ -47,5 +47,7 @@ def change_inputs(values: Tree, change: Callable[[str], str]) -> None:
     for key in INPUT_KEYS:
         parent, _, name = key.rpartition(".")
         group = values.get(parent) if parent else values
+        if isinstance(group, dict) and isinstance(group.get(name), dict) and "path" in group[name]:
+            group, name = group[name], "path"  # Its other texts name columns.
         if isinstance(group, dict) and name in group:
             group[name] = map_leaves(group[name], lambda _, leaf: change(leaf) if isinstance(leaf, str) else leaf)

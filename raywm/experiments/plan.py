@@ -190,6 +190,10 @@ class Plan:
             raise InputError("would only repeat the grid. Use seeds for repeats.", "tune.samples")
         if first.workers == 0 and (tune.scheduler != "none" or tune.searcher != "random"):
             raise InputError("Optuna and the schedulers run under Ray Tune, so they need workers above 0.", "workers")
+        if tune.scheduler != "none" and first.env.is_absent:
+            raise InputError(
+                "compares trials at equal real steps, and with no environment there are none.", "tune.scheduler"
+            )
         if tune.scheduler != "none" and not (tune.interval or first.stop.env_steps):
             raise InputError("is needed by the scheduler when there is no stop.env_steps.", "tune.interval")
         if "algorithm" in self.spaces and (tune.scheduler == "pbt" or tune.searcher == "optuna"):

@@ -17,7 +17,11 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Arrays = tuple[np.ndarray, ...]
 # A fixed table, because a policy file names its kind and must not be able to name code.
-KINDS = {"world_model": "raywm.models.world_model", "dynamics": "raywm.models.dynamics"}
+KINDS = {
+    "world_model": "raywm.models.world_model",
+    "paired": "raywm.models.paired",
+    "dynamics": "raywm.models.dynamics",
+}
 
 
 class Shared(Protocol[T_co]):

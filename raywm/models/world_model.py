@@ -53,6 +53,11 @@ class WorldModel(nn.Module):
         """The new frames' z, and the state after the previous z and action."""
         return *self.look(frames, noise), *self.m.advance(z, action, h, c)
 
+    def expect(self, z: Tensor, action: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+        """The mean of the next z, and the state after this z and action."""
+        h, c = self.m.advance(z, action, h, c)
+        return self.m.predict(z, h).expected(), h, c
+
     def dream(
         self,
         z: Tensor,

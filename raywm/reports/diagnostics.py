@@ -63,7 +63,8 @@ def panels(groups: list[Group], algorithm: str, statistic: str, smooth: int) -> 
                 label = name if name and len(own) == 1 else ": ".join(filter(None, (line.group.label, name)))
                 label = figures.printable(label)
                 lines.append(replace(line, label=label, colour=colours[line.group], ends=[], dashed=metric != first))
-        yield Panel(title, unit, x, lines, minor=first in others)
+        shown_unit = f"imagined {unit}" if own[0].imagined and "_return" in first else unit
+        yield Panel(title, shown_unit, x, lines, minor=first in others)
 
 
 def _varies(seed: Seed, metrics: dict[str, str]) -> bool:

@@ -9,8 +9,6 @@ from raywm import seeds
 from raywm.models.inference import local_call
 from raywm.policies.frames import to_rgb
 from raywm.policies.policy import Policy
-from raywm.rollouts.pool import one_thread
-from raywm.runs.evaluation import Subject
 
 _CAPTION, _GAP = 22, 4  # pixels
 
@@ -69,23 +67,8 @@ def _sheet(rows: list[list[np.ndarray]], captions: list[str], side: int, names: 
     return sheet
 
 
-def strip(subject: Subject, decisions: int = 36, columns: int = 8) -> Image.Image:
-    """The start of a test episode, with time running to the right."""
-    policy, start = subject.policy, seeds.episode(0, seeds.Purpose.TEST)
-    assert policy.frames
-    dreamer, repeat, step = Dreamer(policy, start, decisions), policy.frames.action_repeat, 0
-    seen: list[list[np.ndarray]] = []
-
-    def watch(observation: Any) -> bool:
-        nonlocal step
-        dreamer.follow(step)
-        if step % repeat == 0:
-            seen.append(dreamer.frames(env.render() if policy.needs_render else observation))
-        step += 1
-        return len(seen) == decisions
-
-    with subject.open_env() as env, one_thread():
-        policy.play(env, start, watch=watch)
+def columns_of_time(seen: list[list[np.ndarray]], repeat: int, columns: int = 8) -> Image.Image:
+    """`seen` has the real, the reconstructed and the dreamt frame of each decision."""
     picks = np.unique(np.linspace(0, len(seen) - 1, columns).round().astype(int))
     rows = [[seen[pick][kind] for pick in picks] for kind in range(3)]
     return _sheet(rows, [f"step {pick * repeat}" for pick in picks], 128, ("real", "reconstruction", "dream"))

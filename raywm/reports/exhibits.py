@@ -42,6 +42,11 @@ def runs_users_code(seed: Seed) -> bool:
 
 def held_out_note(seed: Seed) -> str:
     """What sets validation and test episodes apart from training's."""
+    if seed.status.imagined:
+        return (
+            "Training had logs and no environment. Validation returns are imagined, by networks that were fitted to "
+            "the same logs and that the policy never trained in. Only test scores, which need test.env, are real."
+        )
     trained = EnvSettings.parse(seed.experiment["env"])
     validation, test = (
         as_overrides(changes_between(trained, trained.merged(seed.experiment.get(group, {}).get("env", {}))))

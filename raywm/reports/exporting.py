@@ -1,17 +1,55 @@
-"""`raywm export`: a run's policy as one file that runs without Ray."""
+"""`raywm export`: a run's policy or learned model as one file that runs without Ray."""
 
 import os
 from dataclasses import replace
 from typing import Any
 
 from raywm.errors import InputError
-from raywm.policies.policy import Policy
+from raywm.policies.policy import Policy, read_policy
 from raywm.reports.gait import is_joystick
 from raywm.reports.output import destination, replacing
 from raywm.runs.environment import Recipe
 from raywm.runs.evaluation import Subject, locate_policy, open_subject
-from raywm.runs.run import Run
+from raywm.runs.run import Run, open_run
 from raywm.runs.saved_policies import read_saved
+
+
+def export(
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    trial: str | int | None = None,
+    which: str | int = "best",
+    env: str | None = None,
+    what: str = "policy",
+) -> list[str]:
+    """Write a .safetensors or .onnx file. Gives notes on its use."""
+    if what not in ("policy", "model"):
+        raise InputError(f"must be policy or model, not {what!r}.", "--what")
+    if what == "model" and which not in ("best", "last"):
+        raise InputError("chooses among policies. The model is always the latest.", "--which")
+    return export_policy(source, out, trial, which, env) if what == "policy" else _export_model(source, out, trial, env)
+
+
+def _export_model(
+    source: str | os.PathLike[str], out: str | os.PathLike[str], trial: str | int | None, env: str | None
+) -> list[str]:
+    from raywm.runs.learned.loading import read_model
+
+    path = destination(out, ".safetensors", ".onnx")
+    folder = open_run(source).trial(trial)
+    model, _ = read_model(folder)
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".safetensors":
+            model.save(partial)
+            return ["Read it with raywm.load_model."]
+        from raywm.reports.onnx.graph import signature
+        from raywm.reports.onnx.learned import model_to_onnx
+
+        policy = read_policy(folder.find_policy("last"))
+        rendered = _rendered(open_subject(source, folder.id, "last", env)) if policy.needs_render else None
+        graph = model_to_onnx(model, policy, rendered)
+        partial.write_bytes(graph.SerializeToString())
+    return signature(graph)
 
 
 def export_policy(

@@ -79,8 +79,10 @@ class Chart(Figure):
         return buffer.getvalue()
 
 
-def metric_label(metric: str) -> str:
+def metric_label(metric: str, imagined: bool = False) -> str:
     """How an axis names a metric."""
+    if imagined and "return" in metric:
+        return f"imagined {metric_label(metric)}"
     if metric == "eval_return":
         return "validation return"
     for prefix, episodes in (("eval_info_", "validation"), ("train_info_", "training")):

@@ -14,10 +14,11 @@ from raywm.algorithms.minimize import NAME as MINIMIZE
 from raywm.errors import InputError, nearest
 from raywm.reports.differences import differing, tell_apart
 from raywm.reports.used import Masker, as_asked, code_digest, inputs_digest, without_unread
-from raywm.runs.records import TrialStatus
+from raywm.runs.records import TrialStatus, usual_name
 from raywm.runs.run import Run, open_run
 from raywm.secrets import Secrets
 from raywm.stored import Tree
+from raywm.worlds import ABSENT
 
 Say = Callable[[str], None]
 Runs = Iterable[str | os.PathLike[str] | Run]
@@ -69,7 +70,14 @@ class Group:
 
     @property
     def env(self) -> str:
+        """Scores are compared only within one of these, so an imagined one never stands beside a real one."""
+        if self.imagined:
+            return f"imagined, from {Path(self.settings.get('data.path') or self.settings['data']).name}"
         return self.settings["env.id"]
+
+    @property
+    def imagined(self) -> bool:
+        return self.settings["env.id"] == ABSENT
 
     @property
     def algorithm(self) -> str:
@@ -171,7 +179,7 @@ def _read_seeds(run: Run, mask: Masker) -> Iterator[Seed]:
         if is_pbt:  # Equal settings at the end do not make the same trial.
             settings["pbt"] = status.configuration
         table = folder.metrics
-        columns = {name: np.array(table[name].to_numpy(), np.float64) for name in _numeric(table)}
+        columns = {usual_name(name): np.array(table[name].to_numpy(), np.float64) for name in _numeric(table)}
         yield Seed(run, status, experiment, settings, columns)
 
 

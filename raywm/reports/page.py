@@ -18,7 +18,9 @@ from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.episode import episode_chart
 from raywm.reports.groups import Group, Runs, Say, Seed, by_env, read_groups
 from raywm.reports.output import destination, replacing, write_csv
+from raywm.runs.environment import Recipe
 from raywm.runs.evaluation import evaluate
+from raywm.runs.learned.loading import learns_model, read_model
 from raywm.stored import Tree
 from raywm.worlds.real.make import go_headless
 
@@ -105,6 +107,7 @@ def report(
             section["gaits"] = [
                 each for name in algorithms for each in _gait(name, alike, episodes, media, clips, note)
             ]
+            section["models"] = [each for name in algorithms for each in _model(name, alike, media, clips, note)]
             section["diagnostics"] = {name: _diagnostics(name, alike, media, statistic, smooth) for name in algorithms}
         opened = list({seed.run.path: seed.run for group in groups for seed in group.seeds}.values())
         template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -125,13 +128,17 @@ def report(
 
 def _summary(groups: list[Group], scores: list[Tree], media: _Media, statistic: str, smooth: int) -> Tree:
     x = figures.moving_axis(groups, "eval_return")
-    charts = {f"Return against {figures.AXES[each]}": ("eval_return", each) for each in (x, "seconds")}
+    imagined = groups[0].imagined
+    charts = {
+        f"{'Imagined return' if imagined else 'Return'} against {figures.AXES[each]}": ("eval_return", each)
+        for each in (x, "seconds")
+    }
     for name in dict.fromkeys([*filter(None, (group.seeds[0].status.metric for group in groups)), "is_success"]):
         charts[figures.metric_label(f"eval_info_{name}").capitalize()] = (f"eval_info_{name}", x)
     curves = []
     for title, (metric, axis) in charts.items():
         lines = figures.make_lines(groups, metric, axis, statistic, smooth)
-        curves.append({"title": title, "url": media.chart(lines, axis, figures.metric_label(metric))})
+        curves.append({"title": title, "url": media.chart(lines, axis, figures.metric_label(metric, imagined))})
     lineages = []
     for each in lineage.of_groups(groups):
         figure = Figure((8, each.inches))
@@ -146,7 +153,7 @@ def _summary(groups: list[Group], scores: list[Tree], media: _Media, statistic: 
         "held_out": held_out,
         "curves": [each for each in curves if each["url"]],
         "lineages": lineages,
-        "scores": tables.score_table(scores, statistic),
+        "scores": tables.score_table(scores, statistic, imagined),
         "trials": tables.trial_table(groups),
         "settings": tables.settings_table(groups),
         "rankings": [(run.path.name, ranking) for run in runs if (ranking := tables.ranking_table(run))],
@@ -178,15 +185,51 @@ def _diagnostics(algorithm: str, groups: list[Group], media: _Media, statistic: 
 
 
 def _episode(algorithm: str, groups: list[Group], media: _Media, clips: bool | None, say: Say) -> list[Tree]:
-    """An algorithm's best policy at work: a clip, or else a chart; and for World Models, its dream."""
+    """An algorithm's best policy at work: a clip, or else a chart."""
     seed = exhibits.champion(next(group for group in groups if group.algorithm == algorithm))
-    if not seed or clips is False or media.full:
+    if not seed or media.full or not _may_play(seed, clips, say):
         return []
+    with exhibits.optional("clip", seed, say):
+        return _play(seed, f"{algorithm}, {seed.name}", media, say)
+    return []
+
+
+def _may_play(seed: Seed, clips: bool | None, say: Say) -> bool:
+    if clips is False or Recipe.of_run(seed.run, seed.status.id).test_env.is_absent:
+        return False
     with exhibits.optional("clip", seed, say):
         if not clips and exhibits.runs_users_code(seed):
             raise InputError("playing it would run the code of its folder. If you trust that, add --clips.")
-        return _play(seed, f"{algorithm}, {seed.name}", media, say)
-    return []
+        return True
+    return False
+
+
+def _model(algorithm: str, groups: list[Group], media: _Media, clips: bool | None, say: Say) -> list[Tree]:
+    """The learned model of an algorithm's best trial, on test episodes or on the logs that it held out."""
+    seed = exhibits.champion(next(group for group in groups if group.algorithm == algorithm))
+    if not seed or media.full or not learns_model(seed.experiment):
+        return []
+    if not seed.status.imagined and not _may_play(seed, clips, say):
+        return []
+    from raywm.reports import open_loop
+
+    shown: list[Tree] = []
+    with exhibits.optional("model error", seed, say):
+        trial = seed.run.trial(seed.status.id)
+        model, _ = read_model(trial)
+        if seed.status.imagined:
+            episodes = open_loop.held_out_episodes(trial, model)
+        else:
+            episodes = open_loop.played_episodes(exhibits.subject_of(seed))
+        chart = open_loop.error_chart(model, episodes)
+        shown.append({"title": f"Open-loop error, {seed.name}", "url": media.figure(chart)})
+        pair = open_loop.side_by_side(model, episodes)
+        title = "A real episode, and the same actions in the model"
+        if isinstance(pair, Figure):
+            shown.append({"title": title, "url": media.figure(pair)})
+        else:
+            shown.append({"title": title, "url": media.image(pair), "wide": True})
+    return shown
 
 
 def _gait(
@@ -218,10 +261,4 @@ def _play(seed: Seed, title: str, media: _Media, say: Say) -> list[Tree]:
     if not shown:
         with exhibits.optional("episode", seed, say):
             shown.append({"title": title, "url": media.figure(episode_chart(subject))})
-    if subject.policy.vision:
-        from raywm.reports.dream import strip
-
-        with exhibits.optional("dream", seed, say):
-            title = "Real, reconstructed and dreamt frames"
-            shown.append({"title": title, "url": media.image(strip(subject)), "wide": True})
     return shown

@@ -14,6 +14,7 @@ from raywm.reports.curves import STATISTICS, check_statistic
 from raywm.reports.figures import Line
 from raywm.reports.groups import Group, Runs, Say, by_env, minimizes, read_groups
 from raywm.reports.output import destination, replacing, write_csv
+from raywm.runs.records import usual_name
 
 X_NAMES = {"steps": "env_steps", "time": "seconds", "iterations": "iteration", "imagined": "imagined_steps"}
 _FLAGS = {"running": "is still running", "stopped": "was stopped", "cut": "was cut by the scheduler", "short": "ended"}
@@ -48,6 +49,7 @@ def plot(
 
     labels = [labels] if isinstance(labels, str) else labels
     runs = list(runs)
+    metric = usual_name(metric)
     of_functions = minimizes(runs)
     if of_functions and metric == "eval_return":
         metric = "best_value"
@@ -61,7 +63,9 @@ def plot(
     with figures.style():
         figure, places = _frame(panels, groups)
         for axes, (env, lines) in zip(places, panels.items(), strict=True):
-            figures.draw(axes, lines, x, figures.metric_label(metric), log=log, baselines=baselines)
+            figures.draw(
+                axes, lines, x, figures.metric_label(metric, lines[0].group.imagined), log=log, baselines=baselines
+            )
             if of_functions and x == "env_steps":
                 axes.set_xlabel("calls of the function")
             axes.set_title(figures.printable(env, 40), loc="left", fontweight="bold")
@@ -132,10 +136,11 @@ def _rows(panels: dict[str, list[Line]], metric: str, x: str, statistic: str) ->
     for env, lines in panels.items():
         for line in lines:
             curve = line.curve
+            name = line.group.seeds[0].status.column(metric)
             columns = (curve.x, curve.centre, curve.low, curve.high, curve.seeds)
             for at, centre, low, high, seeds in zip(*(each.tolist() for each in columns), strict=True):
                 band = (low, high) if seeds > 1 else (None, None)
-                yield [env, line.group.label, metric, int(at) if at.is_integer() else at, centre, *band, seeds]
+                yield [env, line.group.label, name, int(at) if at.is_integer() else at, centre, *band, seeds]
 
 
 def _remark(group: Group, metric: str, x: str, say: Say) -> None:

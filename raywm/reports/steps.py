@@ -1,6 +1,7 @@
 """`raywm eval --record`: a Parquet file with a row for each step, in the environment's own units."""
 
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from raywm import spaces
 from raywm.infos import numbers_in
 from raywm.reports.output import destination, replacing
+from raywm.stored import Tree
 
 BATCH_NUMBERS = 2**21  # Of observations and actions that are held in memory at once,
 BATCH_ROWS = 8192  # or this many rows, if that is fewer.
@@ -113,6 +115,11 @@ class _Spool:
         self._numbers = 0
         self._batches = 0
         self._columns: dict[str, pa.DataType] = {}
+        self._about: Tree = {}
+
+    def watching(self, env: gym.Env) -> gym.Env:
+        self._about = spaces.pair_to_json(env.observation_space, env.action_space)
+        return Reporting(env, self.add)
 
     def add(self, row: Transition) -> None:
         self._rows.append(row)
@@ -134,7 +141,7 @@ class _Spool:
     def write(self, path: Path) -> None:
         self._flush()
         self._file.seek(0)
-        schema = pa.schema(self._columns)
+        schema = pa.schema(self._columns, {"raywm": json.dumps(self._about)})
         with pq.ParquetWriter(path, schema, compression="zstd") as writer:
             for _ in range(self._batches):
                 batch = pa.ipc.open_stream(self._file).read_all()
@@ -149,5 +156,5 @@ def recording(out: str | os.PathLike[str] | None) -> Iterator[Callable[[gym.Env]
         return
     with replacing(destination(out, ".parquet")) as partial, tempfile.TemporaryFile(dir=partial.parent) as file:
         spool = _Spool(file)
-        yield lambda env: Reporting(env, spool.add)
+        yield spool.watching
         spool.write(partial)

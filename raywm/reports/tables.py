@@ -61,8 +61,9 @@ def scores(group: Group, statistic: str, tested: Mapping[Seed, float]) -> dict[s
     return row
 
 
-def score_table(rows: list[dict[str, Any]], statistic: str) -> Table:
-    titles = {"test": "Test, best policy", "final": "Final validation", "best": "Best validation"}
+def score_table(rows: list[dict[str, Any]], statistic: str, imagined: bool = False) -> Table:
+    kind = "imagined validation" if imagined else "validation"
+    titles = {"test": "Test, best policy", "final": f"Final {kind}", "best": f"Best {kind}"}
     if all(row["test"] is None for row in rows):
         del titles["test"]
 
@@ -95,7 +96,8 @@ def trial_table(groups: list[Group]) -> Table:
             error = error.strip().rpartition("\n")[2][:300]
             returns = number(status.eval_return), number(status.best_return)
             rows.append([seed.name, state, *returns, f"{status.env_steps:,}", duration(status.seconds), error])
-    return Table(["Trial", "State", "Final", "Best", "Real steps", "Time", "Error"], rows, (2, 3, 4, 5))
+    kind = ", imagined" if groups[0].imagined else ""
+    return Table(["Trial", "State", f"Final{kind}", f"Best{kind}", "Real steps", "Time", "Error"], rows, (2, 3, 4, 5))
 
 
 def settings_table(groups: list[Group]) -> Table | None:
@@ -151,4 +153,5 @@ def ranking_table(run: Run) -> Table | None:
         ]
         for rank, entry in enumerate(ranking, 1)
     ]
-    return Table(["Rank", "Configuration", "Mean validation return", *keys, "Note"], rows, (0, 2))
+    score = "Mean imagined validation return" if ranking[0]["imagined"] else "Mean validation return"
+    return Table(["Rank", "Configuration", score, *keys, "Note"], rows, (0, 2))

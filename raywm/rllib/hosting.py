@@ -38,7 +38,10 @@ def own_host(name: str, settings: Experiment) -> Iterator[Host]:
             warnings.warn(f"terminated {IDLE_RULE}", stacklevel=1)
         pool = stack.enter_context(contextlib.closing(_pool(name, settings, device)))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="raywm-"))
-        yield Host(pool, Store(Path(folder)), device)
+        store = Store(Path(folder))
+        if getattr(settings, "data", None):
+            settings.take_inputs(store)
+        yield Host(pool, store, device)
 
 
 def resource_request(settings: Experiment, strategy: str) -> PlacementGroupFactory:

@@ -36,6 +36,8 @@ class MPPVE(PoolAlgorithm):
         core = self.core
         settings = core.settings
         learner = core.learner
+        if settings.gradient == "model":
+            raise InputError("under gradient: model, MPPVE learns only from steps that it imagines. Call train().")
         if not core.imagined.fits:
             raise InputError("MPPVE plans in its model, which train() fits after the warm-up. Call train() first.")
         fit = core.imagined.fits[-1]

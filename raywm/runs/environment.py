@@ -9,12 +9,14 @@ from typing import Self
 import gymnasium as gym
 
 from raywm.algorithms.resources import ResourceSettings
+from raywm.errors import InputError
 from raywm.experiments.plan import Source
 from raywm.runs.loading import load_plan
 from raywm.runs.run import Run, open_run
 from raywm.stored import Tree
 from raywm.user_code import Code
 from raywm.worlds.real import make
+from raywm.worlds.real.absent import no_environment
 from raywm.worlds.real.rehearsal import rehearse
 from raywm.worlds.settings import EnvSettings, TaskSettings
 
@@ -55,17 +57,30 @@ class Recipe:
         return self.env.merged(self.experiment.get("test", {}).get("env", {}))
 
 
-def make_env(source: Source, *, trial: str | int | None = None, render_mode: str | None = None) -> gym.Env:
+def make_env(
+    source: Source, *, trial: str | int | None = None, render_mode: str | None = None, dream: bool = False
+) -> gym.Env:
     """The environment that a run was trained in, or that an experiment describes, with its wrappers and time limit.
 
     `source` is a Run, a run folder, an experiment file, a shipped name or a dict. A run's environment is built from
     the run's own copy of its files. `trial` chooses among a search's trials; the default is the best.
+
+    With `dream`, it is the run's learned model. MPPVE's has the real spaces. World Models' observes z and h, as
+    `FrameModel.wrap` does, and renders what V decodes.
     """
+    if dream:
+        from raywm.runs.learned.dreaming import dream_env
+
+        if isinstance(source, Mapping):
+            raise InputError("a dream is a run's learned model. Give the run or its folder, not an experiment.")
+        return dream_env(open_run(source), trial, render_mode)
     if render_mode == "rgb_array":
         make.go_headless()  # The back end must be chosen before the user's code can import MuJoCo.
     if not isinstance(source, Mapping) and Path(source).expanduser().is_dir():
         recipe = Recipe.of_run(open_run(os.fspath(source)), trial)
     else:
         recipe = Recipe.of_experiment(source)
+    if recipe.env.is_absent:
+        raise no_environment()
     recipe.code.activate()
     return make.make_env(recipe.env, recipe.tasks, render_mode or False)

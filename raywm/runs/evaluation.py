@@ -16,6 +16,7 @@ from raywm import secrets, seeds, spaces, user_code
 from raywm.errors import InputError, RunError
 from raywm.experiments.document import Document
 from raywm.experiments.overrides import Overrides, apply_overrides
+from raywm.experiments.plan import Source
 from raywm.infos import as_json, mean_info, numbers_in
 from raywm.policies.policy import Policy, names_code, with_network, with_network_of
 from raywm.rollouts.pool import one_thread
@@ -25,7 +26,9 @@ from raywm.runs.saved_policies import read_saved
 from raywm.search.shaping import lower_tail
 from raywm.stored import Tree, leaves, map_leaves
 from raywm.user_code import Code, generators, guards
+from raywm.worlds import ABSENT
 from raywm.worlds.real import instances
+from raywm.worlds.real.absent import no_environment
 from raywm.worlds.real.make import go_headless, make_env
 from raywm.worlds.real.mujoco import entry
 from raywm.worlds.real.tasks import Tasks
@@ -56,6 +59,8 @@ class Subject:
     @contextlib.contextmanager
     def open_env(self, render: bool = False) -> Iterator[gym.Env]:
         """Within the block, a call of the environment that exits or hangs raises an error, as in training."""
+        if self.env.is_absent:
+            raise no_environment()
         render = render or self.policy.needs_render
         if render:
             go_headless()
@@ -75,11 +80,20 @@ class Subject:
             pairs["observation"] = (self.policy.observation_space, env.observation_space)
         for name, (trained, offered) in pairs.items():
             difference = spaces.difference(trained, offered, spare_keys=name == "observation")
-            if difference:
+            if difference and not (difference == "bounds" and self._may_differ_in_bounds(name, trained, offered)):
                 raise InputError(
                     f"the policy does not fit {self.env.id}: their {name} spaces differ in {difference}. "
                     f"The policy has {trained}, and the environment {offered}."
                 )
+
+    def _may_differ_in_bounds(self, name: str, trained: Any, offered: Any) -> bool:
+        """Logs tell nothing of an observation's bounds, and may never have reached an action's."""
+        if self.policy.trained_on.get("env", {}).get("id") != ABSENT:
+            return False
+        is_box = isinstance(trained, gym.spaces.Box)
+        return name == "observation" or (
+            is_box and (trained.low >= offered.low).all() and (trained.high <= offered.high).all()
+        )
 
 
 def changes_between(trained: EnvSettings, played: EnvSettings) -> Tree:
@@ -90,6 +104,8 @@ def changes_between(trained: EnvSettings, played: EnvSettings) -> Tree:
         kwargs = {f"env.kwargs.{name}": value for name, value in settings["kwargs"].items()}
         return {f"env.{key}": settings[key] for key in ("id", "wrappers", "max_steps")} | kwargs
 
+    if trained.is_absent:
+        return {}
     before = by_key(trained)
     after = dict.fromkeys(before, "default") | by_key(played)
     return secrets.masked({key: value for key, value in after.items() if (key, value) not in before.items()})
@@ -135,7 +151,7 @@ def open_subject(
     source: str | os.PathLike[str],
     trial: str | int | None = None,
     which: str | int = "best",
-    experiment: str | None = None,
+    experiment: Source | None = None,
     overrides: Overrides = None,
 ) -> Subject:
     """From a run folder, a policy file or a checkpoint. The environment has `test.env`, and then the overrides.
@@ -162,7 +178,7 @@ def _overridden(env: EnvSettings, overrides: Overrides, code: Code) -> EnvSettin
     if not overrides:
         return env
     overrides = overrides if isinstance(overrides, Mapping) else list(overrides)
-    document = Document({"env": env.dump()})
+    document = Document({"env": {} if env.is_absent else env.dump()})
     for key in apply_overrides(document, overrides):
         if key.split(".")[0] != "env":
             raise InputError("only the environment can be overridden here, as in env.kwargs.NAME=VALUE.", key)

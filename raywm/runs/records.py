@@ -6,6 +6,16 @@ from typing import Literal, Self
 from raywm.stored import Tree
 
 State = Literal["running", "stopped", "done", "failed"]
+IMAGINED = "imagined_"
+
+
+def imagined_name(metric: str) -> str:
+    """What a trial with no environment calls a metric, so that no return of its can be taken for a real one."""
+    return IMAGINED + metric if "_return" in metric else metric
+
+
+def usual_name(metric: str) -> str:
+    return metric.removeprefix(IMAGINED) if "_return" in metric else metric
 
 
 @dataclass
@@ -67,6 +77,7 @@ class TrialStatus(Record):
     eval_steps: int = 0
     unused_steps: int = 0  # Real steps that were played ahead of an iteration that never came.
     seconds: float = 0.0
+    imagined: bool = False  # True if the trial has no environment, so that all its returns are a model's.
     train_return: float | None = None
     eval_return: float | None = None
     eval_info: dict[str, float] = field(default_factory=dict)  # The means of the latest validation.
@@ -87,6 +98,14 @@ class TrialStatus(Record):
         if warning not in self.warnings:
             self.warnings.append(warning)
             self.notes.append(warning)
+
+    def column(self, metric: str) -> str:
+        """The name of a metric in this trial's rows."""
+        return imagined_name(metric) if self.imagined else metric
+
+    @property
+    def score_name(self) -> str:
+        return self.metric or ("imagined return" if self.imagined else "return")
 
     @property
     def score(self) -> float | None:

@@ -46,7 +46,7 @@ def record_validation(
 ) -> None:
     """Update the status, and the `rows` from the validated iteration on."""
     mean = float(evaluation.returns.mean())
-    status.eval_steps += evaluation.steps
+    status.eval_steps += 0 if status.imagined else evaluation.steps
     status.eval_return = mean if math.isfinite(mean) else None
     status.eval_info = mean_info(evaluation.infos)
     if status.eval_return is not None and status.score is not None:

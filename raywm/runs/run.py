@@ -10,6 +10,7 @@ from raywm.errors import InputError, nearest
 from raywm.runs import locks
 from raywm.runs.records import RunInfo, TrialRecord, TrialStatus
 from raywm.stored import Tree
+from raywm.worlds import ABSENT
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,7 +39,8 @@ class TrialFolder:
         """The status before the first iteration."""
         record = self.record()
         metric = record.experiment.get("eval", {}).get("metric")
-        return TrialStatus(self.id, record.seed, record.configuration, record.values, metric=metric)
+        imagined = record.experiment["env"]["id"] == ABSENT
+        return TrialStatus(self.id, record.seed, record.configuration, record.values, metric=metric, imagined=imagined)
 
     def status(self) -> TrialStatus:
         fresh = self.fresh_status()
@@ -168,6 +170,7 @@ class Run:
                 "configuration": name,
                 "values": group[0].values,
                 "score": sum(scores) / len(scores),
+                "imagined": group[0].imagined,
                 "complete": finished and len(scores) == len(group),
                 "trials": [status.id for status in group],
             }

@@ -213,7 +213,7 @@ class Session:
         values["resources"]["threads"] = None
         code = self.plan.code
         folder = self.run.path / "code" / code.layout.home if code.files else self.run.path
-        metric = self.plan.first.eval.metric or "return"
+        metric = self.run.trials[0].status().score_name
         winner = ranking[0]
         comment = f"Configuration {winner['configuration']}, with a mean validation {metric} of {winner['score']:.6g}."
         write_yaml(folder / "winner.yaml", values | {"seeds": self.plan.seeds}, comment)

@@ -108,7 +108,7 @@ class Trial:
         else:
             self._keep_as_best(state["best"].tobytes())
         last_rows = read_rows(self.folder.path, self.status.iteration - 1, self.status.iteration)
-        if any(row.get("eval_return") is not None for row in last_rows):
+        if any(row.get(self.status.column("eval_return")) is not None for row in last_rows):
             self._validated_at = self.status.iteration
         for fault in faults:
             self.status.warn(fault)
@@ -162,7 +162,8 @@ class Trial:
         self._start_validation()
         self._finish_validation()
         if self.status.eval_return is not None:
-            self.status.notes.append(f"The starting policy's validation return is {self.status.eval_return:.6g}.")
+            kind = "imagined" if self.status.imagined else "validation"
+            self.status.notes.append(f"The starting policy's {kind} return is {self.status.eval_return:.6g}.")
         self.save()
 
     def _iterate(self) -> None:
@@ -255,7 +256,7 @@ class Trial:
         if policy:
             self._take_validation(policy)
         while self._rows:
-            self._log.add(self._rows.pop(0))
+            self._log.add({self.status.column(name): value for name, value in self._rows.pop(0).items()})
 
     def _take_validation(self, policy: bytes) -> None:
         ended_unseen = not self._is_validated and self.algorithm.validation_is_done()

@@ -113,6 +113,7 @@ def _candidate(tree: Tree) -> None:
 
 def _world_models_state(tree: Tree, settings: Tree) -> None:
     tree["evolution"].setdefault("choice", {})
+    tree.setdefault("peers", [])
     if "cursor" in tree:
         return
     tree["cursor"] = {name: tree.pop(name) for name in ("round", "stage", "position", "episodes", "shards")}

@@ -30,6 +30,8 @@ def old_values(values: Tree) -> None:
         values.setdefault("lag", 0)
     elif "critic_updates" in values and "random_steps" in values and "replay_size" in values:
         values.setdefault("envs", 1)
+        values.setdefault("survival_bonus", 0.0)
+        values["critic"].setdefault("kind", "mlp")
 
 
 def usable_gpus(values: Tree) -> None:
@@ -120,7 +122,7 @@ def state(stored: Tree, settings: Tree) -> None:
         stored["real"] = {"counts": [steps, episodes], "actions": no_actions, "transitions": stored.pop("replay")}
     if "learner" not in stored:
         stored.setdefault("trained", None)
-    elif "streams" not in stored:
+    elif "real" in stored and "streams" not in stored:
         _collector_as_stream(stored, settings["survival_bonus"])
     if "recipes" in stored:
         stored["fits"] = stored.pop("recipes")

@@ -3,19 +3,15 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from raywm.errors import InputError
 from raywm.schedules import END, Clock, KeywordSchedule
 from raywm.settings import Settings
-
-# Kwargs may be infinite, and must still be so when a run's record is read.
-_KEEPING_INFINITIES = ConfigDict(ser_json_inf_nan="constants")
+from raywm.worlds import ABSENT
 
 
 class WrapperSettings(Settings):
-    model_config = _KEEPING_INFINITIES
-
     id: str
     """A name in `gymnasium.wrappers`, `package.module:Class`, or `file.py:Class`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -32,8 +28,6 @@ def _tidy_name(name: str) -> str:
 
 
 class EnvSettings(Settings):
-    model_config = _KEEPING_INFINITIES
-
     id: str = Field(min_length=1)
     """A Gymnasium id, `package.module:Id-v0`, a class or factory as `my_env.py:MyEnv`, or an MJCF or URDF file."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -55,6 +49,10 @@ class EnvSettings(Settings):
     def _schedules_are_whole(self) -> Self:
         self.curriculum()
         return self
+
+    @property
+    def is_absent(self) -> bool:
+        return self.id == ABSENT
 
     def curriculum(self) -> dict[str, KeywordSchedule]:
         """The keywords that follow a schedule, by their dotted keys below `env`."""
@@ -85,7 +83,7 @@ class EnvSettings(Settings):
         final = self.at(END)
         if not changes:
             return final
-        merged = laid_over(final.dump(), changes)
+        merged = laid_over({} if self.is_absent else final.dump(), changes)
         if isinstance(changes.get("files"), list):
             merged["files"] = [*self.files, *changes["files"]]
         return EnvSettings.parse(merged).at(END)

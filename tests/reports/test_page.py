@@ -140,7 +140,7 @@ def test_in_a_browser(made):
         widths = tab.locator("img").evaluate_all("(all) => all.map((each) => each.naturalWidth)")
         assert len(widths) > 10
         assert min(widths) > 500
-        assert tab.get_by_alt_text("Real, reconstructed and dreamt frames").count() == 1
+        assert tab.get_by_alt_text("A real episode, and the same actions in the model").count() == 1
         assert tab.get_by_role("cell", name=TYPED, exact=True).count() >= 1
         assert tab.evaluate("document.documentElement.scrollWidth") <= 400
     assert events == []

@@ -2,23 +2,52 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from raywm import user_code
+from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.experiment import Sizing
-from raywm.algorithms.mppve.termination import Termination
-from raywm.algorithms.off_policy.settings import BatchSize, Updates
+from raywm.algorithms.mppve.termination import Termination, check_rule
+from raywm.algorithms.off_policy.settings import BatchSize, Updates, open_log
 from raywm.algorithms.sac.settings import SoftExperiment
+from raywm.data.log_settings import LogSettings, with_path
+from raywm.data.logs import Log
 from raywm.data.windows import Windows
 from raywm.errors import InputError
 from raywm.models.layout import count_parameters
 from raywm.schedules import Clock, Length, Rate, Schedule, rate_at
 from raywm.settings import Fraction, Settings, Widths
+from raywm.stored import Tree
+from raywm.worlds.real.absent import lacks_env, with_absent_env
 from raywm.worlds.real.description import EnvDescription
+from raywm.worlds.settings import laid_over
 
 LONGEST_ROLLOUT = 1000
 BLOCK = 5120  # The rollouts in one job of imagination.
+LEAST_LOGGED = 100  # Steps.
+STEPS_A_BATCH = 8  # With no environment, the fit has a batch for this many logged steps,
+OFFLINE_BATCHES = (3000, 20_000)  # within these limits.
+# The defaults under `gradient: model`, and those that come on top with no environment.
+UNROLLED: Tree = {
+    "policy": {"hidden": [128, 128]},
+    "critic": {"hidden": [128, 128]},
+    "dynamics": {"hidden": [128, 128, 128], "networks": 4, "elites": 4, "first_batches": 1000},
+    "batch_size": 128,
+    "critic_updates": 1,
+    "normalise": True,
+    "alpha": 0.01,
+    "tau": 0.02,
+    **dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), 1e-3),
+}
+OFFLINE: Tree = {
+    "gradient": "model",
+    "penalty": 10.0,
+    "eval": {"episodes": 100},
+    "dynamics": {"networks": 5, "elites": 4, "lr": 3e-3},
+}
 
 
 class DynamicsSettings(Settings):
@@ -77,7 +106,23 @@ class RolloutSettings(Settings):
         return max(1, math.floor(rate_at(self.length, clock) + 1e-9))
 
 
+class UnrollSettings(Settings):
+    steps: int = Field(5, ge=1, le=100)
+    """Model steps through which a gradient passes, before the critic's value stands in for the rest."""
+    reach: int = Field(20, ge=1, le=LONGEST_ROLLOUT)
+    """The mean length of a rollout. It goes on from update to update, and then starts anew from a real state."""
+
+
 class MPPVEExperiment(SoftExperiment):
+    gradient: Literal["plans", "model"] = "plans"
+    """The actor learns from the critic's value of its plans, as in the paper, or through the model's predictions.
+
+    `model` has [smaller defaults](mppve.md#gradients-through-the-model), and is the form that needs no environment.
+    """
+    unroll: UnrollSettings = UnrollSettings()
+    """The rollouts of `gradient: model`."""
+    penalty: NonNegativeFloat = 0.0
+    """Usual rewards that an imagined step loses for each unit of the elites' `disagreement`. 10 with no environment."""
     plan_length: int = Field(3, ge=1, le=100)
     """k, the actions in a plan."""
     dynamics: DynamicsSettings = DynamicsSettings()
@@ -101,17 +146,53 @@ class MPPVEExperiment(SoftExperiment):
 
     structural: ClassVar[tuple[str, ...]] = (
         *SoftExperiment.structural,
-        *("plan_length", "normalise", "refit_every"),
+        *("gradient", "plan_length", "normalise", "refit_every"),
         *("rollouts.starts", "rollouts.keep", "rollouts.length"),
         *("dynamics.hidden", "dynamics.networks", "dynamics.holdout", "dynamics.termination"),
     )
 
+    read_if: ClassVar[dict[str, tuple[str, Any]]] = {
+        **dict.fromkeys(("plan_length", "rollouts", "real_share", "actor_batch_size"), ("gradient", "plans")),
+        "bias_episodes": ("gradient", "plans"),
+        **dict.fromkeys(("unroll", "penalty"), ("gradient", "model")),
+    }
+
+    @classmethod
+    def with_defaults_from_inputs(cls, given: Tree) -> Tree:
+        if lacks_env(given):
+            logs = open_log(LogSettings.parse(with_path(given["data"]), "data"))
+            given = with_absent_env(given, *logs.spaces(), logs.longest_episode)
+            batches = int(np.clip(logs.steps // STEPS_A_BATCH, *OFFLINE_BATCHES))
+            given = laid_over({"dynamics": {"first_batches": batches}}, laid_over(OFFLINE, given))
+        return super().with_defaults_from_inputs(given)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_suit_the_gradient(cls, given: Any) -> Any:
+        is_unrolled = isinstance(given, dict) and str(given.get("gradient")).strip().lower() == "model"
+        return laid_over(UNROLLED, given) if is_unrolled else given
+
+    @model_validator(mode="after")
+    def _can_do_without_env(self) -> Self:
+        if not self.env.is_absent:
+            return self
+        if self.gradient != "model":
+            raise InputError("must be model with no environment, as only that form has a penalty.", "gradient")
+        if self.dynamics.elites == self.dynamics.networks:
+            raise InputError(
+                "leaves no network to validate in. Lower it, or raise dynamics.networks.", "dynamics.elites"
+            )
+        for key in ("tasks", "survival_bonus", "train_steps"):
+            if getattr(self, key):
+                raise InputError("needs an environment. Remove it.", key)
+        return self
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        least = max(10, self.plan_length)
-        if self.random_steps < least:
+        least = max(10, self.planned)
+        if self.random_steps < least and not self.data:
             raise InputError(f"must be at least {least}, for the first updates to have data.", "random_steps")
-        if self.rollouts.keep < self.refit_every:
+        if self.gradient == "plans" and self.rollouts.keep < self.refit_every:
             raise InputError(f"is less than the {self.refit_every} steps between fits. Raise it.", "rollouts.keep")
         if self.env.terminated and self.dynamics.termination == "learned":
             raise InputError("would leave env.terminated unused. Remove one of them.", "dynamics.termination")
@@ -123,7 +204,22 @@ class MPPVEExperiment(SoftExperiment):
 
     @property
     def serves_models(self) -> bool:
-        return True
+        return self.gradient == "plans"
+
+    @property
+    def warm_up_steps(self) -> int:
+        return 0 if self.env.is_absent else self.random_steps
+
+    @property
+    def planned(self) -> int:
+        """The actions that the critic values at once."""
+        return self.plan_length if self.gradient == "plans" else 1
+
+    def build(self, host: Host) -> Algorithm:
+        if self.gradient == "plans":
+            return super().build(host)
+        form = "offline:OfflineMPPVE" if self.env.is_absent else "algorithm:UnrolledMPPVE"
+        return user_code.resolve(f"raywm.algorithms.mppve.{form}", "algorithm")(self, host)
 
     @property
     def uses_servers(self) -> bool:
@@ -145,10 +241,10 @@ class MPPVEExperiment(SoftExperiment):
 
     @property
     def rewards_in_target(self) -> int:
-        return self.plan_length
+        return self.planned
 
     def layout(self, described: EnvDescription) -> Windows:
-        return Windows(described.inputs, described.actions.size, self.plan_length)
+        return Windows(described.inputs, described.actions.size, self.planned)
 
     def termination(self, described: EnvDescription) -> Termination:
         return Termination(described.world, self.dynamics.termination == "learned")
@@ -156,28 +252,46 @@ class MPPVEExperiment(SoftExperiment):
     def size(self, described: EnvDescription) -> Sizing:
         sizing = super().size(described)
         limit = described.world.max_steps
-        if limit and limit < self.plan_length:
+        if limit and limit < self.planned:
             raise InputError(f"is longer than an episode, which has at most {limit} steps. Lower it.", "plan_length")
         self.termination(described).rule()  # This refuses a rule that cannot be found.
-        if self.resources.gpus and not self.uses_servers:
+        if self.env.is_absent:
+            note = f"The model is fitted for {self.dynamics.first_batches:,} batches before the policy starts to learn."
+            return replace(sizing, jobs=1, episodes=0, steps=None, limit="", notes=(note,))
+        if self.gradient == "model" or (self.resources.gpus and not self.uses_servers):
             return sizing  # The learner makes the rollouts.
         return replace(sizing, jobs=max(sizing.jobs, math.ceil(self.rollouts.starts / BLOCK)))
+
+    def check_log(self, log: Log) -> None:
+        super().check_log(log)
+        if len(log) < LEAST_LOGGED:
+            raise InputError(f"holds {len(log)} steps, and a model needs at least {LEAST_LOGGED}.", "data")
+        rule = self.termination(self.described).rule()
+        if rule:
+            steps = log.layout.split(log.rows)
+            # A log may not tell what followed a terminal step, and then repeats the step's own observation.
+            known = (steps.terminated == 0) | (steps.next_observations != steps.observations).any(1)
+            check_rule(rule, steps.next_observations[known], steps.terminated[known] > 0)
 
     def memory(self, layout: Windows) -> dict[str, int]:
         transition = Windows(layout.observations, layout.actions).width
         memory = self.learner_memory(layout)
-        memory["replay_size"] = 4 * self.replay_size * (layout.traced_width + transition)
-        memory["critic_updates"] = 16 * self.critic_updates * self.batch_size * layout.traced_width
-        actor_widths = self.plan_length * sum(self.policy.hidden) + 2 * sum(self.critic.hidden)
-        memory["actor_batch_size"] = 16 * self.actor_batch_size * actor_widths
         dynamics = self.dynamics
         actor = count_parameters(layout.observations, *self.policy.hidden, 2 * layout.actions)
         model = count_parameters(layout.observations + layout.actions, *dynamics.hidden, 2 * layout.observations + 2)
         # A fit gathers a round of 100 batches at a time, and keeps the activations of one.
         fit_row = 400 * transition + 16 * sum(dynamics.hidden)
+        memory["dynamics.hidden"] = 32 * dynamics.networks * model
+        memory["dynamics.batch_size"] = dynamics.networks * dynamics.batch_size * fit_row
+        if self.gradient == "model":
+            step_widths = sum(self.policy.hidden) + dynamics.elites * sum(dynamics.hidden)
+            unrolled = 16 * self.unroll.steps * self.batch_size * step_widths
+            return memory | {"replay_size": 4 * self.replay_size * transition, "unroll.steps": unrolled}
+        actor_widths = self.plan_length * sum(self.policy.hidden) + 2 * sum(self.critic.hidden)
         return memory | {
+            "replay_size": 4 * self.replay_size * (layout.traced_width + transition),
+            "critic_updates": 16 * self.critic_updates * self.batch_size * layout.traced_width,
+            "actor_batch_size": 16 * self.actor_batch_size * actor_widths,
             "rollouts.starts": 4 * self.kept_fits * self.rollouts.starts * self.rollouts.longest * layout.width,
             "rollouts.keep": 4 * self.kept_fits * (actor + dynamics.elites * model),
-            "dynamics.hidden": 32 * dynamics.networks * model,
-            "dynamics.batch_size": dynamics.networks * dynamics.batch_size * fit_row,
         }

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from raywm.data.episode import Episode
+from raywm.data.logs import Log
 from raywm.data.replay import Replay
 from raywm.data.windows import Steps, Windows
 from raywm.errors import RunError
@@ -59,6 +60,15 @@ class Collector:
         self.steps += len(rows)
         ended = (self._extend(segment, time, row) for time, row in np.argwhere(valid).tolist())
         return [episode for episode in ended if episode]
+
+    def add_log(self, log: Log) -> None:
+        """They are learned from like any others, but are not among the real steps that training took."""
+        rows = log.rows.copy()
+        self.single.split(rows).rewards[:] -= self._survival_bonus
+        self.transitions.add(rows)
+        if self._layout:
+            for episode in log.episodes():
+                self.windows.add(self._layout.cut(episode.without_bonus(self._survival_bonus), traced=True))
 
     def _extend(self, segment: Segment, time: int, row: int) -> Episode | None:
         """Add one step to its row's episode, and give that if the step ended it."""

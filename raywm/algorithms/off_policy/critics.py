@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from raywm import user_code
+from raywm.data.logs import Log
 from raywm.errors import InputError
 from raywm.models.critic import Critic, CriticBatch, CriticSpec
 from raywm.models.torch_state import seeded
@@ -18,6 +19,7 @@ from raywm.stored import Tree
 
 KEY = "critic.kind"
 TRIAL_ROWS = 7  # An odd batch size, which no other axis of a critic's output is likely to have.
+SHOWN_STEPS = 100_000
 _TENSOR = "torch.Tensor"
 _ITEMS = "dict.items"
 
@@ -49,6 +51,13 @@ def follow_schedule(critic: Critic, lr: Rate, clock: Clock) -> None:
 def show_rewards(critic: Critic, rewards: np.ndarray, ended: bool) -> None:
     if hasattr(critic, "observe"):
         critic.observe(rewards[np.isfinite(rewards)], ended)
+
+
+def show_log(critic: Critic, log: Log, survival_bonus: float) -> None:
+    """Some steps are enough to show the size of the rewards."""
+    shown = Log(log.layout, log.rows[:SHOWN_STEPS], log.firsts[log.firsts < SHOWN_STEPS])
+    for episode in shown.episodes():
+        show_rewards(critic, episode.rewards.astype(np.float64) - survival_bonus, ended=True)
 
 
 def snapshot(critic: Critic) -> Tree:

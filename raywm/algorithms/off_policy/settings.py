@@ -1,12 +1,13 @@
 """The settings and checks that the off-policy algorithms share. Importing this loads no torch."""
 
 import math
+import os
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator
 
 from raywm import seeds
 from raywm.algorithms.base import Host
@@ -14,6 +15,9 @@ from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.training_world import WithTasks
 from raywm.algorithms.warm_start import KEY, InitSettings, WarmStartable
+from raywm.data.log_settings import LogSettings, with_path
+from raywm.data.logs import Log
+from raywm.data.store import Store
 from raywm.data.windows import Windows
 from raywm.errors import InputError, nearest
 from raywm.models.layout import count_parameters
@@ -26,10 +30,12 @@ from raywm.rollouts.streams import count_blocks, natural_envs
 from raywm.schedules import Clock, Length, Rate, rate_at
 from raywm.settings import Decay, Fraction, Settings, Width, Widths
 from raywm.stored import Tree
+from raywm.worlds.real.absent import lacks_env
 from raywm.worlds.real.description import EnvDescription
 
 if TYPE_CHECKING:
     from raywm.algorithms.off_policy.critics import CriticFactory
+    from raywm.data.log_files import LogFile
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
@@ -222,6 +228,15 @@ class Pacing(NamedTuple):
         return self.envs * self.segment_steps * self.segments
 
 
+_LOGS = BeforeValidator(with_path, json_schema_input_type=LogSettings | str | None)
+
+
+def open_log(settings: LogSettings) -> "LogFile":
+    from raywm.data import log_files
+
+    return log_files.open_log(settings)
+
+
 class StepwiseExperiment(OffPolicyExperiment):
     """For an algorithm that learns after each real step."""
 
@@ -230,7 +245,9 @@ class StepwiseExperiment(OffPolicyExperiment):
     segment_steps: int = Field(4, ge=1, le=10_000)
     """With several `envs`, the most steps that each takes on one copy of the actor. The updates lag by that much."""
     random_steps: Count = 5000
-    """Steps of the warm-up, which acts at random. With `policy.init`, that policy plays it."""
+    """Steps of the warm-up, which acts at random. With `policy.init`, that policy plays it; else 0 with `data`."""
+    data: Annotated[LogSettings | None, _LOGS] = None
+    """Logged steps, with which the replay starts. By default, `replay_size` grows to hold them all."""
     critic_updates: Updates = 1
     """Critic updates in a round."""
     update_every: Updates = 1
@@ -243,8 +260,45 @@ class StepwiseExperiment(OffPolicyExperiment):
     eval_every: ClassVar[int] = 4
     structural: ClassVar[tuple[str, ...]] = (
         *("env", "tasks", "envs", "segment_steps", "policy", "critic", "replay_size", "precision"),
-        *("random_steps", "survival_bonus", "train_steps"),
+        *("random_steps", "survival_bonus", "train_steps", "data"),
     )
+
+    @classmethod
+    def with_defaults_from_inputs(cls, given: Tree) -> Tree:
+        given = super().with_defaults_from_inputs(given)
+        if not given.get("data"):
+            return given
+        if lacks_env(given):
+            raise InputError("is required. Only mppve and world-models learn from `data` alone.", "env.id")
+        policy = given.get("policy")
+        defaults = {} if isinstance(policy, dict) and policy.get("init") else {"random_steps": 0}
+        logs = LogSettings.parse(with_path(given["data"]), "data")
+        if "replay_size" not in given and os.path.isfile(logs.path):
+            defaults["replay_size"] = max(cls.model_fields["replay_size"].default, open_log(logs).steps)
+        return defaults | given
+
+    def check_inputs(self, described: EnvDescription) -> None:
+        super().check_inputs(described)
+        if not self.data:
+            return
+        if (self.data.low or self.data.high) and not self.env.is_absent:
+            key = "data.low" if self.data.low else "data.high"
+            raise InputError("has no effect, as the environment gives the bounds. Remove it.", key)
+        self.check_log(self.read_log(self.data))
+
+    def check_log(self, log: Log) -> None:
+        if len(log) > self.replay_size:
+            raise InputError(
+                f"is too small for the {len(log):,} steps in {self.data and self.data.path}.", "replay_size"
+            )
+
+    def read_log(self, logs: LogSettings) -> Log:
+        return open_log(logs).log(self.described.observation_space, self.described.action_space)
+
+    def take_inputs(self, store: Store) -> None:
+        super().take_inputs(store)
+        if self.data:
+            self.read_log(self.data).put(store)
 
     @property
     @abstractmethod

@@ -15,11 +15,12 @@ from raywm.algorithms.base import Host, Iteration, TimeUp
 from raywm.algorithms.curriculum import StagedStreams
 from raywm.algorithms.off_policy.algorithm import Metrics, OffPolicy, require_finite
 from raywm.algorithms.off_policy.collector import Collector
-from raywm.algorithms.off_policy.critics import show_rewards
+from raywm.algorithms.off_policy.critics import show_log, show_rewards
 from raywm.algorithms.off_policy.explorer import Explorer
 from raywm.algorithms.off_policy.settings import StepwiseExperiment
 from raywm.algorithms.timing import made_up_segment, seconds_each
 from raywm.data.episode import Episode
+from raywm.data.logs import Log
 from raywm.errors import RunError
 from raywm.infos import mean_info
 from raywm.models.critic import Critic
@@ -89,6 +90,12 @@ class Stepwise(OffPolicy):
     @abstractmethod
     def update(self, number: int, rng: np.random.Generator) -> Measures:
         """A round of updates. Rounds are numbered from 1, as if the warm-up had had them too."""
+
+    def start(self) -> None:
+        if self.settings.data:
+            log = Log.of(self.host.store)
+            self.real.add_log(log)
+            show_log(self.learner.critic, log, self.settings.survival_bonus)
 
     def step(self) -> Iteration:
         real = self.real

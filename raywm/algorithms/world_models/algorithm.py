@@ -20,7 +20,8 @@ from raywm.algorithms.world_models.dataset import Dataset, latents_name
 from raywm.algorithms.world_models.fitting import Fitter, finite
 from raywm.algorithms.world_models.jobs import Collected, EncodeJob, collect
 from raywm.algorithms.world_models.measures import measure_m, measure_v, recall
-from raywm.algorithms.world_models.settings import WorldModelsExperiment
+from raywm.algorithms.world_models.peers import Peers
+from raywm.algorithms.world_models.settings import DREAM_BLOCK, WorldModelsExperiment
 from raywm.algorithms.world_models.stages import (
     SHARD_EPISODES,
     SLICE_BATCHES,
@@ -38,6 +39,7 @@ from raywm.models.world_model import WorldModel
 from raywm.policies.frames import FrameSettings
 from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future
+from raywm.rollouts.scoring import Arena
 from raywm.seeds import Purpose
 from raywm.stored import Tree
 
@@ -54,6 +56,7 @@ class WorldModels(Algorithm):
         seed = seeds.derive(settings.seed, Purpose.INIT, 1)
         self.model = WorldModel(settings.model_sizes(self.described), host.device, precision, seed)
         self.fitter = Fitter(self.model, settings.world_model)
+        self.peers = Peers(settings, self.model)
         self.network = settings.network(self.described)
         self.evolution = Evolution(settings, host, self.network)
         self.cursor = Cursor()
@@ -106,7 +109,7 @@ class WorldModels(Algorithm):
         if done.stage_progress == 1:
             cursor.next_stage(self.settings.stages)
             if cursor.stage == "evolve":
-                self._freeze(Frozen(self.model.tree(), *self._dream_starts()))
+                self._freeze(self._as_fitted())
         if stage != "evolve":
             done.metrics[f"seconds_{stage.lower().replace(' ', '_')}"] = time.perf_counter() - began
         done.chosen = self._chosen()
@@ -230,6 +233,7 @@ class WorldModels(Algorithm):
         episodes = dataset.window(len(batches) * how.memory.batch * how.memory.sequence // 2, rng=rng)
         with torch_state.threads(self.settings.resources.threads or 1):
             loss = finite(self.fitter.fit_m(episodes, batches, total, rng), "M", "memory")
+            self.peers.fit(episodes, batches, total, self.clock)
             errors = measure_m(self.model, dataset.window(2048, held_out=True), how.sample)
         if batches.stop == total:
             self._warnings.append(symptoms.of_m(errors))
@@ -253,6 +257,9 @@ class WorldModels(Algorithm):
         if not has_learned or self.cursor.stage not in ("evolve", "collect"):
             return None
         mean = self.evolution.search.mean
+        if self.settings.env.is_absent:
+            judged = Arena(self.arenas.judged_dream, self.network, self.evolution.normaliser)
+            return self.start_validating(judged, mean, DREAM_BLOCK)
         arena = self.arenas.validation(self.evolution.normaliser)
         real = self.start_validating(arena, mean, block=1 if self.described.world.approximate else None)
         if not self.settings.imagines:
@@ -280,6 +287,7 @@ class WorldModels(Algorithm):
             "frames": self.frames.dump(),
             "weights": torch_state.module_state(self.model),
             "optimisers": {name: torch_state.optimiser_state(each) for name, each in self.fitter.optimisers.items()},
+            "peers": self.peers.state(),
             "precision": self.model.precision,
             "evolution": self.evolution.state(),
         }
@@ -301,6 +309,8 @@ class WorldModels(Algorithm):
         if chose_bf16 and not has_bf16(self.model.device):
             self.model.precision = "fp32"
             self._warnings.append("This trial began in bf16, which this machine lacks, so it goes on in fp32.")
+        self.peers = Peers(self.settings, self.model)
+        self.peers.load(state["peers"])
         self.evolution.load(state["evolution"])
 
     def _this_round(self, in_first_round: int) -> int:
@@ -326,17 +336,24 @@ class WorldModels(Algorithm):
         shards = self.cursor.shards
         return Dataset(self.host.store, {latents_name(name, self.cursor.round): shards[name] for name in shards})
 
-    def _dream_starts(self) -> tuple[np.ndarray | None, Tree | None]:
+    def _as_fitted(self) -> Frozen:
+        """With the states that dreams start from."""
         if not self.settings.reads_m:
-            return None, None
-        dataset = self._latents()
-        starts = dataset.first_observations(MOST_STARTS)
+            return Frozen(self.model.tree(), None, None)
+        starts = self._latents().first_observations(MOST_STARTS)
+        recalled, *others = (self._recall(model) for model in (self.model, *self.peers.models))
+        pairs = zip(self.peers.weights(), others, strict=True)
+        peers = [{"weights": weights, "memories": theirs and theirs["memories"]} for weights, theirs in pairs]
+        return Frozen(self.model.tree(), starts, recalled, peers)
+
+    def _recall(self, model: WorldModel) -> Tree | None:
+        """Every M recalls the same steps."""
         if self.settings.dream.start == "first":
-            return starts, None
+            return None
         rng = seeds.rng(self.settings.seed, Purpose.FIT, 2, self.cursor.round)
-        episodes = dataset.window(32 * MOST_STARTS, rng=rng)
+        episodes = self._latents().window(32 * MOST_STARTS, rng=rng)
         with torch_state.threads(1):
-            return starts, recall(self.model, episodes, self.settings.world_model.sample, MOST_STARTS, rng)
+            return recall(model, episodes, self.settings.world_model.sample, MOST_STARTS, rng)
 
     def _freeze(self, frozen: Frozen) -> None:
         self.frozen = frozen

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from raywm import spaces
 from raywm.algorithms.es.evolution import Evolution
 from raywm.algorithms.world_models.jobs import CollectJob
 from raywm.algorithms.world_models.settings import WorldModelsExperiment
@@ -46,6 +47,7 @@ class Arenas:
         arena = Arena(world, self._network, evolution.normaliser, exploration=exploration)
         perception = self._perception if self.frozen else None
         about = {"env": self.settings.env.id, "frames": self._frames.dump()}
+        about |= spaces.pair_to_json(self.described.observation_space, self.described.action_space)
         return CollectJob(arena, evolution.search.mean, perception, self.described.actions, about, seeds)
 
     def training(self, clock: Clock) -> Arena:
@@ -61,28 +63,51 @@ class Arenas:
         return Arena(Perceived(self.described.validation_world, exact), self._network, normaliser)
 
     def dream(self, clock: Clock) -> Dream:
+        """The one that the controller trains in."""
+        how = self.settings.dream
+        real_steps = length_at(how.max_steps or self.described.world.max_steps or DEFAULT_DREAM_STEPS, clock)
+        decisions = math.ceil(real_steps / self._frames.action_repeat)
+        return replace(
+            self._training_dream, max_steps=decisions, dropout=how.dropout, reward_bounds=self._reward_bounds
+        )
+
+    @cached_property
+    def _training_dream(self) -> Dream:
+        assert self.frozen
+        how = self.settings.dream
+        return self._dream(how.start == "anywhere", self.frozen.peers[0] if self.frozen.peers else None, how.penalty)
+
+    @cached_property
+    def judged_dream(self) -> Dream:
+        """Whole episodes, dreamt by the M that training never meets."""
+        assert self.frozen
+        return self._dream(False, self.frozen.peers[-1], 0.0)
+
+    def _dream(self, anywhere: bool, peer: Tree | None, penalty: float) -> Dream:
+        """Of the controller's own M, or of a peer."""
         assert self.frozen and self.frozen.starts is not None
         how = self.settings.dream
         repeat = self._frames.action_repeat
-        real_steps = length_at(how.max_steps or self.described.world.max_steps or DEFAULT_DREAM_STEPS, clock)
-        reward = float(repeat) if how.reward == "alive" else None
+        perception = self._perception
         starts = self.frozen.starts
         memories = None
-        if how.start == "anywhere":
+        if anywhere:
             assert self.frozen.recalled
             starts = self.frozen.recalled["latents"]
-            memories = self.pool.share(self.frozen.recalled["memories"])
-        decisions = math.ceil(real_steps / repeat)
+            memories = self.frozen.recalled["memories"]
+        if peer:
+            paired = {"kind": "paired", "model": self.frozen.model, "dreamer": peer["weights"], "penalty": penalty}
+            perception = replace(perception, model=self.reference(paired))
+            blank = np.zeros((len(starts), 4, perception.hidden), np.float32)
+            memories = blank if memories is None else np.hstack([memories, peer["memories"]])
         return Dream(
-            self._perception,
+            perception,
             self.pool.share(starts),
             how.temperature,
-            decisions,
-            reward,
-            how.dropout,
-            memories,
+            math.ceil((self.described.world.max_steps or DEFAULT_DREAM_STEPS) / repeat),
+            reward=float(repeat) if how.reward == "alive" else None,
+            memories=None if memories is None else self.pool.share(memories),
             expected_endings=how.endings == "expected",
-            reward_bounds=self._reward_bounds,
         )
 
     def reference(self, model: Tree) -> ModelRef:

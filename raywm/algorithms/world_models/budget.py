@@ -45,7 +45,9 @@ def fit_to_budget(
         if settings.world_model.vae.batches == "auto":
             lengths = replace(lengths, v_batches=_within(V_SHARE * seconds / v_seconds, 1, lengths.v_batches))
         if settings.world_model.memory.batches == "auto" and settings.reads_m:
-            lengths = replace(lengths, m_batches=_within(M_SHARE * seconds / m_seconds, 1, lengths.m_batches))
+            # Where several Ms are fitted, nothing is collected.
+            share = (M_SHARE + COLLECT_SHARE) / (1 + settings.peers) if settings.peers else M_SHARE
+            lengths = replace(lengths, m_batches=_within(share * seconds / m_seconds, 1, lengths.m_batches))
         if cost:
             frames = float(np.mean([len(episode.observations) for episode in episodes]))
             encoding = frames * ENCODING_COST * v_seconds / settings.world_model.vae.batch

@@ -18,6 +18,7 @@ from raywm.data.store import Store
 from raywm.errors import InputError
 from raywm.policies.frames import FrameSettings, pick
 from raywm.policies.image_parts import source_part
+from raywm.worlds.real.absent import Absent
 from raywm.worlds.real.finding_frames import with_reading, with_source
 
 Recording = Mapping[str, Any]
@@ -27,7 +28,7 @@ _NEEDED = ("observations", "actions", "rewards")
 def write_episodes(
     folder: str | os.PathLike[str],
     episodes: Iterable[Recording],
-    env: gym.Env,
+    env: gym.Env | tuple[gym.Space, gym.Space],
     frames: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write recorded episodes as a World Models dataset, and give its folder. Train from it with `data: FOLDER`.
@@ -36,8 +37,9 @@ def write_episodes(
     if it ended by itself rather than at a time limit. `observations` should include the one after the last action.
     `episodes` may be a generator: only a few are held in memory at once.
 
-    `env` is read for its spaces, and is never stepped. `frames` takes the settings of an experiment's `frames`, which
-    an experiment then inherits from the dataset. With `{"source": "render"}`, the observations are rendered images.
+    `env` is read for its spaces, and is never stepped. With no simulator, give `(observation_space, action_space)`.
+    `frames` takes the settings of an experiment's `frames`, which an experiment then inherits from the dataset. With
+    `{"source": "render"}`, the observations are rendered images.
     """
     path = Path(folder).expanduser()
     if shard_files(str(path)):
@@ -46,6 +48,8 @@ def write_episodes(
         settings = FrameSettings.parse(dict(frames or {}))
     except InputError as error:
         raise InputError(error.message, f"frames.{error.key}") from None
+    if isinstance(env, tuple):
+        env = Absent(**spaces.pair_to_json(*env))
     name = env.spec.id if env.spec else type(env.unwrapped).__name__
     store = Store(path)
     try:
@@ -63,7 +67,7 @@ def _write(store: Store, recordings: Iterable[Recording], env: gym.Env, name: st
     pending: list[Episode] = []
 
     def flush() -> None:
-        about = {"env": name, "frames": frames.dump()}
+        about = {"env": name, "frames": frames.dump()} | spaces.pair_to_json(env.observation_space, env.action_space)
         store.put(f"episodes-{count - len(pending):08}.parquet", write_shard(pending, about))
         pending.clear()
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from raywm import stored
+from raywm import spaces, stored
 from raywm.algorithms.world_models.stages import Frozen
 from raywm.data.store import Store, find_files
 from raywm.errors import InputError
@@ -11,6 +11,7 @@ from raywm.policies.frames import FrameSettings
 from raywm.settings import Settings
 from raywm.stored import Tree
 from raywm.upgrade import evolution as upgrade
+from raywm.worlds.real.absent import with_absent_env
 from raywm.worlds.real.description import EnvDescription
 
 KIND = "world model"
@@ -88,6 +89,19 @@ def with_saved_settings(given: Tree) -> Tree:
     if shards:
         return given | {"frames": _frames_of(_open_shard(shards[0])) | frames}
     return given
+
+
+def with_recorded_spaces(given: Tree) -> Tree:
+    """For an experiment with `data` and no environment."""
+    paths = shard_files(given["data"]) if isinstance(given["data"], str) else []
+    if not paths:
+        raise InputError(f"{given['data']} is no folder of episodes. raywm.write_episodes writes one.", "data")
+    first = _open_shard(paths[0])
+    recorded = spaces.pair_from_json(first.about)
+    if recorded is None:
+        raise InputError("does not record its spaces. Give env, or write the episodes again.", "data")
+    longest = max(max(_open_shard(path).lengths) for path in paths) * _frames_of(first)["action_repeat"]
+    return with_absent_env(given, *recorded, longest)
 
 
 def _what_v_sees(frames: FrameSettings) -> Tree:

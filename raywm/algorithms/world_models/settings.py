@@ -32,8 +32,10 @@ from raywm.schedules import Length, Rate
 from raywm.search.settings import CMASettings, SearchSettings
 from raywm.settings import Decay, Settings
 from raywm.stored import Tree
+from raywm.worlds.real.absent import lacks_env
 from raywm.worlds.real.description import EnvDescription, describe
 from raywm.worlds.real.finding_frames import frames_note
+from raywm.worlds.settings import laid_over
 
 Unit = Annotated[float, Field(ge=-1, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -43,6 +45,22 @@ BYTES_A_WEIGHT = 40  # The weight, its gradient and two moments, and the copies 
 WINDOW_MEMORY = 2**29  # For the episodes that are being trained on.
 # Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
 USUAL_SEARCH: Tree = {"method": "openes", "population": 64, "sigma": 0.04, "learning_rate": 0.012}
+# The defaults with no environment. Nothing corrects a dream then, so it is short and starts from a real state.
+OFFLINE: Tree = {
+    "world": "dream",
+    "world_model": {
+        "latent": 16,
+        "hidden": 128,
+        "mixtures": 3,
+        "vae": {"batch": 32, "learning_rate": 2e-3},
+        "memory": {"batch": 16, "learning_rate": 3e-3},
+    },
+    "dream": {"start": "anywhere", "endings": "expected", "temperature": 0.5, "penalty": 0.5},
+    "episodes": 16,
+    "same_episodes": True,
+    "eval": {"episodes": 100},
+}
+OFFLINE_DECISIONS = 15  # In such a dream.
 
 
 class CollectSettings(Settings):
@@ -134,6 +152,8 @@ class DreamSettings(Settings):
     """`expected` draws no ending, and weighs each reward by the chance of lasting until it. Returns vary far less."""
     dropout: Dropout = 0.0
     """Share of z and h that is hidden from the LSTM, drawn anew at each step. Train M with `memory.dropout` for it."""
+    penalty: NonNegativeFloat = 0.0
+    """With no environment: usual rewards that a step loses for each unit by which two Ms disagree. 0.5 there."""
 
 
 class RoundSettings(Settings):
@@ -204,7 +224,26 @@ class WorldModelsExperiment(Evolving):
 
     @classmethod
     def with_defaults_from_inputs(cls, given: Tree) -> Tree:
-        return _with_usual_search(super().with_defaults_from_inputs(reuse.with_saved_settings(given)))
+        given = reuse.with_saved_settings(given)
+        if lacks_env(given):
+            given = laid_over(OFFLINE, reuse.with_recorded_spaces(given))
+            repeat = FrameSettings.parse(given["frames"], "frames").action_repeat
+            given = laid_over({"dream": {"max_steps": OFFLINE_DECISIONS * repeat}}, given)
+        return _with_usual_search(super().with_defaults_from_inputs(given))
+
+    @model_validator(mode="after")
+    def _can_do_without_env(self) -> Self:
+        if not self.env.is_absent:
+            if self.dream.penalty:
+                raise InputError("has no effect beside an environment, where only one M is fitted.", "dream.penalty")
+            return self
+        if self.rounds.count > 1 or self.patience:
+            raise InputError("needs an environment. Remove it.", "patience" if self.patience else "rounds.count")
+        if self.dream.reward == "alive" and self.dream.penalty:
+            raise InputError("alive leaves no room for a penalty. Use head, or set dream.penalty to 0.", "dream.reward")
+        if "c" in self.features:
+            raise InputError("can hold only z and h with no environment.", "features")
+        return self
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -231,6 +270,11 @@ class WorldModelsExperiment(Evolving):
     @property
     def serves_models(self) -> bool:
         return True
+
+    @property
+    def peers(self) -> int:
+        """The Ms that are fitted beside the controller's."""
+        return 2 if self.env.is_absent else 0
 
     @property
     def reads_m(self) -> bool:
@@ -305,7 +349,7 @@ class WorldModelsExperiment(Evolving):
         notes = (
             source,
             self._search_note(),
-            symptoms.of_random_play(described.world),
+            None if self.env.is_absent else symptoms.of_random_play(described.world),
             self._too_short(),
             self._gpu_note(),
         )
@@ -327,7 +371,7 @@ class WorldModelsExperiment(Evolving):
         sequence = min(model.memory.sequence, described.world.max_steps or 1000)
         needs = {
             "world_model.width": BYTES_A_WEIGHT * sizes.v_parameters,
-            "world_model.hidden": BYTES_A_WEIGHT * sizes.m_parameters,
+            "world_model.hidden": BYTES_A_WEIGHT * sizes.m_parameters * (1 + self.peers),
         }
         # On a GPU, a batch takes none of this machine's memory.
         if not self.resources.gpus and not model.source:

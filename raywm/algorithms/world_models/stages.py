@@ -71,3 +71,4 @@ class Frozen:
     model: Tree
     starts: np.ndarray | None  # [N, 2, Z]: the mean and log-variance of z at real first frames. None without M.
     recalled: Tree | None  # The same anywhere in real episodes as `latents`, with M's h and c there as `memories`.
+    peers: list[Tree] = field(default_factory=list)  # The `weights` of each other M, and its `memories` as above.

@@ -4,10 +4,12 @@ from urllib.parse import quote
 
 from ray.util import metrics
 
+from raywm.runs.records import usual_name
 from raywm.runs.watchers.base import Row, WatchedTrial
 
 _MEANINGS = {
     "eval_return": "Latest validation return",
+    "imagined_eval_return": "The same in a learned model, for a trial with no environment",
     "env_steps": "Real steps taken for training",
     "steps_per_second": "Real training steps a second",
     "worker_use": "Share of the time that rollout workers spend in jobs",
@@ -33,8 +35,9 @@ class Gauges:
         if row["iteration"] < trial.status.iteration:
             return
         for name, gauge in self._gauges.items():
-            value = getattr(trial.status, name, row.get(name))
-            if value is not None:
+            usual = usual_name(name)
+            value = getattr(trial.status, usual, row.get(name))
+            if value is not None and trial.status.column(usual) == name:
                 gauge.set(value, {"run": label(trial.run_name), "trial": label(trial.status.id)})
 
     def on_end(self, trial: WatchedTrial) -> None:

@@ -39,7 +39,7 @@ class Builder:
     def build(self, settings: Experiment, store: Store) -> Algorithm:
         host = Host(self._pool, store, assigned_device())
         rllib_config = registration(settings.algorithm).rllib
-        if rllib_config:
+        if rllib_config and not settings.env.is_absent:  # RLlib cannot do without an environment.
             return resolve(rllib_config, "algorithm")().adapt(settings, host)
         return settings.build(host)
 

@@ -49,19 +49,22 @@ def cells(status: TrialStatus) -> dict[str, str]:
         state = status.stage + ("" if share is None else f" {share:.0%}")
     if running and status.iteration_progress is not None:
         state = _bar(status.iteration_progress)
-    return {
+    kind = "imagined " if status.imagined else ""
+    shown = {
         "trial": status.id,
         "state": state,
         "iter": f"{status.iteration:,}",
         "steps": f"{status.env_steps:,}",
-        "train": _number(status.train_return),
-        "return": _number(status.eval_return),
-        "best": _number(status.best_return),
+        f"{kind}train": _number(status.train_return),
+        f"{kind}return": _number(status.eval_return),
+        f"{kind}best": _number(status.best_return),
         **_info_cell(status),
         "steps/s": _number(status.steps_per_second if running else status.env_steps / (status.seconds or 1)),
         "time": clock(status.seconds),
         "left": clock(status.seconds_left if running else None),
     }
+    # A trial that takes no real steps needs the room of their columns.
+    return {name: text for name, text in shown.items() if not (status.imagined and name.startswith("steps"))}
 
 
 def table(statuses: list[TrialStatus]) -> Table:
@@ -93,7 +96,7 @@ def show_status(console: Console, run: Run) -> None:
     console.print(table(run.statuses()))
     ranking = run.ranking()
     if ranking and ranking[0]["configuration"]:
-        console.print(f"\nConfigurations by mean validation {run.trials[0].status().metric or 'return'}:")
+        console.print(f"\nConfigurations by mean validation {run.trials[0].status().score_name}:")
         for entry in ranking[:10]:
             values = " ".join(
                 f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in entry["values"].items()

@@ -134,7 +134,7 @@ def policy_files(trial: WatchedTrial) -> Iterator[list[Path]]:
 def step_metric(trial: WatchedTrial) -> str:
     """The x of a trial's charts. Real steps stand still while World Models fits or dreams, as they may in a user's."""
     algorithm = trial.settings["algorithm"]
-    return "iteration" if algorithm == "world-models" or ":" in algorithm else "env_steps"
+    return "iteration" if algorithm == "world-models" or ":" in algorithm or trial.status.imagined else "env_steps"
 
 
 def numbers_of(row: Row) -> dict[str, float]:

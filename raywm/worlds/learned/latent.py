@@ -118,7 +118,8 @@ class Dream:
     max_steps: int
     reward: float | None  # For each step, in place of M's reward head.
     dropout: float = 0.0
-    memories: Shared[np.ndarray] | None = None  # [N, 2, H]: M's h and c at those frames. None at first frames.
+    # [N, 2, H]: M's h and c at those frames, or None at first frames. A paired model has [N, 4, H].
+    memories: Shared[np.ndarray] | None = None
     expected_endings: bool = False
     reward_bounds: tuple[float, float] = (-np.inf, np.inf)  # For each step.
     width: int = 4096
@@ -154,7 +155,9 @@ class DreamWorld:
         self.state = spec.perception.begin(self._models, seeds)
         self.state.z = mean + spec.perception.sample * np.exp(0.5 * log_variance) * self._normal.next()
         if spec.memories:
-            self.state.h, self.state.c = spec.memories.get()[picks].swapaxes(0, 1)
+            memories = spec.memories.get()[picks]
+            self.state.h = memories[:, 0]
+            self.state.c = memories[:, 1:].reshape(len(picks), -1)
         self._survival = np.ones(len(seeds))
         self._time = 0
         self.steps = 0

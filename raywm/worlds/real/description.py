@@ -113,7 +113,7 @@ def describe(
     built = instances(env, tasks, bool(frames and frames.source == "render")).take(1)[0]
     for space in (built.observation_space, built.action_space):
         spaces.to_tree(space)  # refuses those with no fixed size
-    if frames:
+    if frames and not env.is_absent:  # Recorded frames have left nothing open.
         frames = find_frames(frames, lambda render: instances(env, tasks, render).take(1)[0], env.id)
         built = instances(env, tasks, frames.source == "render").take(1)[0]
     limit = time_limit(built) or env.max_steps
@@ -122,7 +122,8 @@ def describe(
     bonus = float(getattr(sim, "_healthy_reward", 0)) if survives else 0.0
     choice = choose_simulator(EnvRequest(env, tasks, frames, limit))
     world = RealWorld(env, tasks, frames, limit, choice.name, choice.simulator)
-    described = EnvDescription(world, built.observation_space, built.action_space, bonus, choice.note)
+    note = "no simulator, so every score is imagined" if env.is_absent else choice.note
+    described = EnvDescription(world, built.observation_space, built.action_space, bonus, note)
     task = entry.mujoco_task(built)
     return _with_task(described, task) if task else described
 

@@ -23,7 +23,9 @@ from raywm.user_code import guards, variables
 from raywm.user_code.generators import from_fixed_seed
 from raywm.user_code.importing import rewind_generators
 from raywm.user_code.objects import OBJECTS, is_stock
+from raywm.worlds import ABSENT
 from raywm.worlds.real import vector
+from raywm.worlds.real.absent import Absent
 from raywm.worlds.real.guarded import Guarded, layers
 from raywm.worlds.real.mujoco import entry
 from raywm.worlds.real.tasks import Tasks
@@ -124,6 +126,8 @@ def _module_of(reference: str) -> ModuleType | None:
 def _find(reference: str) -> Factory | EnvSpec:
     if reference in FACTORIES:
         return FACTORIES[reference]
+    if reference == ABSENT:
+        return Absent
     if entry.names_model(reference):
         _quiet_mujoco()
         return entry.robot_factory(reference)

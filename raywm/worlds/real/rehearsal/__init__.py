@@ -53,6 +53,8 @@ def rehearse(envs: Envs, code: Code, deadline: float, for_training: bool = True)
     fruitless: Counter[str] = Counter()
     seen = Seen()
     for env, tasks in envs:
+        if env.is_absent:
+            continue
         stage = Stage(env, tasks, deadline + 2 * EPISODE_SECONDS[0])
         texts = [value for value in env.kwargs.values() if type(value) not in (int, float)]
         kind = repr((env.id, texts, env.wrappers, env.max_steps))

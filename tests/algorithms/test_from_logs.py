@@ -1,0 +1,166 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import raywm
+from raywm.algorithms.base import Host
+from raywm.algorithms.mppve.unrolling import sums_to_end
+from raywm.data.logs import Log
+from raywm.data.store import Store
+from raywm.errors import InputError
+from raywm.models.dynamics import Forecast
+from raywm.rollouts.pool import LocalPool
+from raywm.runs.loading import load_plan
+from tests.control import single_threaded, tiny  # noqa: F401
+from tests.helpers import column, held_out, last
+from tests.logged import from_frames, from_vectors, record_chase, record_ledge
+
+LEDGE = {"env.id": "tests.toys_control:Ledge"}
+
+
+@pytest.fixture(scope="module")
+def ledge(tmp_path_factory):
+    return record_ledge(tmp_path_factory.mktemp("logs") / "steps.parquet")
+
+
+@pytest.fixture(scope="module")
+def chase(tmp_path_factory):
+    return record_chase(tmp_path_factory.mktemp("logs") / "chase")
+
+
+def started(experiment, folder):
+    plan = load_plan(experiment)
+    plan.check()
+    plan.first.take_inputs(Store(folder))
+    algorithm = plan.first.build(Host(LocalPool(), Store(folder)))
+    algorithm.start()
+    return algorithm
+
+
+def test_sums_to_the_end_stop_at_an_ending():
+    sums, later = sums_to_end(
+        torch.tensor([[1.0, 1], [2, 2], [4, 4]]), torch.tensor([[0.5, 0.5], [0.5, 0], [0.5, 0.5]])
+    )
+    assert sums.tolist() == [[3, 2], [4, 2], [4, 4]]
+    assert later.tolist() == [[0.125, 0], [0.25, 0], [0.5, 0.5]]
+
+
+def test_disagreement_and_draws_of_a_forecast():
+    means = torch.tensor([[[0.0, 0], [1, 1]], [[2, 14], [1, 1]]])
+    forecast = Forecast(means, torch.full_like(means, 4), torch.zeros(2, 2))
+    assert forecast.disagreement().tolist() == pytest.approx([5, 0], abs=1e-5)
+    assert forecast.draw(torch.tensor([1, 0]), torch.tensor([[1.0, 0], [0, -1]])).tolist() == [[4, 14], [1, -1]]
+
+
+@pytest.mark.parametrize(("algorithm", "changes"), [("sac", {"return_steps": 3}), ("td3", {}), ("mppve", {})])
+def test_logs_take_the_place_of_the_warm_up(algorithm, changes, ledge, tmp_path):
+    experiment = tiny(algorithm, data=ledge, survival_bonus=0.5, **changes)
+    del experiment["random_steps"]
+    core = started(experiment, tmp_path)
+    log = Log.of(Store(tmp_path))
+    assert np.array_equal(core.real.transitions.filled, log.rows - np.float32([0, 0, 0.5, 0, 0]))
+    assert len(log) - 2 * len(log.firsts) <= len(core.real.windows) <= len(log)
+    done = core.step()
+    assert (done.env_steps, done.metrics["dropped_steps"]) == (23, 0)
+    assert done.metrics["critic_loss"] > 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"algorithm": "sac"}, "env.id: is required. Only mppve and world-models"),
+        ({"stop": {"env_steps": 100}}, "stop.env_steps: can never be reached"),
+        ({"gradient": "plans"}, "gradient: must be model"),
+        ({"dynamics": {"networks": 2, "elites": 2}}, "no network to validate in"),
+        ({"env": {"kwargs": {"length": 3}}}, "env.kwargs: needs env.id"),
+        ({"env": {"terminated": "tests.toys_control:fell_early"}}, "rule does not fit"),
+        ({"env": "Pendulum-v1"}, "data.observations: gives 1 numbers"),
+        ({"replay_size": 50}, "replay_size: is too small"),
+        ({"data": "nowhere.csv"}, "cannot read .*nowhere.csv"),
+    ],
+)
+def test_what_cannot_work_is_refused(changes, message, ledge):
+    with pytest.raises(InputError, match=message):
+        load_plan(from_vectors(ledge) | changes).check()
+
+
+def test_the_penalty_is_the_disagreement_and_the_judges_are_apart(ledge, tmp_path):
+    core = started(from_vectors(ledge, batches=5) | {"penalty": 3}, tmp_path)
+    core.step()
+    elites = core.learner.fitted["model"]["parameters"]
+    (judge,) = core.judges["parameters"]
+    assert len(elites) == 2
+    assert not any(np.array_equal(judge, each) for each in elites)
+    penalised = core.learner.unroll(torch.zeros(4, 1), np.random.default_rng(0))
+    core.learner._penalty = 0
+    plain = core.learner.unroll(torch.zeros(4, 1), np.random.default_rng(0))
+    usual = np.sqrt(np.square(core.log.rows[:, 2]).mean())
+    assert plain.disagreement.min() > 0.01
+    torch.testing.assert_close(plain.rewards - penalised.rewards, 3 * usual * plain.disagreement)
+
+
+def test_the_controller_never_trains_in_the_judge(chase, tmp_path):
+    def trained(spoil):
+        core = started(from_frames(chase), tmp_path / str(spoil))
+        while not core.frozen:
+            core.step()
+        for name, peer in zip(("dreamer", "judge"), core.frozen.peers, strict=True):
+            peer["weights"]["outcome.bias"] += [100 * (name == spoil), 0]
+        return core.step().returns.mean(), core.evaluate().returns.mean()
+
+    training, validation = trained(None)
+    assert trained("judge")[0] == training
+    assert trained("judge")[1] > validation + 100
+    assert trained("dreamer")[0] > training + 100
+
+
+@pytest.mark.parametrize("kind", ["vectors", "frames", "online"])
+def test_a_resume_needs_no_logs_and_changes_no_bit(kind, ledge, chase, launch, tmp_path, monkeypatch):
+    monkeypatch.setattr("raywm.algorithms.mppve.offline.UPDATES", 20)
+    data = (shutil.copytree if kind == "frames" else shutil.copy)(
+        chase if kind == "frames" else ledge, tmp_path / "data"
+    )
+    experiment = from_frames(str(data)) if kind == "frames" else from_vectors(str(data), 3, batches=5)
+    if kind == "online":
+        experiment |= {"env": LEDGE["env.id"], "gradient": "model", "refit_every": 10}
+        experiment["dynamics"]["batches"] = 5
+    iterations = experiment["stop"]["iterations"]
+    whole, part = launch(experiment), launch(experiment, {"stop.iterations": iterations - 1})
+    data.rename(tmp_path / "gone")
+    assert last(part) != last(whole)
+    assert last(raywm.resume(part, {"stop.iterations": iterations})) == last(whole)
+
+
+@pytest.mark.slow
+def test_mppve_learns_from_logs_alone(ledge, launch):
+    run = launch(from_vectors(ledge, iterations=3, batches=400) | {"actor_lr": 5e-3, "critic_lr": 5e-3})
+    real = run.evaluate(20, overrides=LEDGE)["mean"]
+    assert real > 16
+    assert column(run, "imagined_eval_return")[-1] == pytest.approx(real, abs=2)
+    assert not column(run, "env_steps").any()
+
+
+@pytest.mark.slow
+def test_world_models_learns_from_logs_alone(tmp_path, launch):
+    experiment = from_frames(record_chase(tmp_path / "chase", 2000), iterations=40, batches=200)
+    run = launch(experiment | {"test": {"env": {"id": "toys_pixels.py:Chase"}}, "eval": {"every": 10}})
+    assert held_out(run, which="last")["mean"] > 16
+
+
+@pytest.mark.slow
+def test_gradients_through_the_model_learn_online(launch):
+    online = {"env": LEDGE["env.id"], "gradient": "model", "random_steps": 200, "refit_every": 100, "data": None}
+    experiment = from_vectors(None, iterations=5, batches=300) | online | {"actor_lr": 5e-3, "critic_lr": 5e-3}
+    run = launch(experiment, {"dynamics.batches": 50})
+    assert held_out(run, which="last")["mean"] > 16
+    assert run.metrics["imagined_steps"][-1].as_py() == 300 * 16 * 2
+
+
+@pytest.mark.slow
+def test_workers_change_no_bit(ledge, launch, shared_ray):
+    experiment = from_vectors(ledge, batches=5)
+    alone, spread = launch(experiment), launch(experiment, {"workers": 1})
+    assert last(alone) == last(spread)
+    assert column(alone, "imagined_eval_return") == column(spread, "imagined_eval_return")
