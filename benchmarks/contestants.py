@@ -99,10 +99,10 @@ def raywm_lines(run: Path) -> list[Row]:
     return lines
 
 
-def race_peer(name: str, env: str, score: float, seed: int, starts: list[int], cap: float) -> Row:
+def race_peer(name: str, settings: dict, score: float, seed: int, starts: list[int], cap: float) -> Row:
     """`name` is a module of `benchmarks.peers`, a hyphen, and a function of it."""
     module, function = name.split("-")
-    arguments = ["-m", f"benchmarks.peers.{module}", function, json.dumps([env, score, seed, starts])]
+    arguments = ["-m", f"benchmarks.peers.{module}", function, json.dumps([settings, score, seed, starts])]
     with tempfile.TemporaryDirectory() as scratch:
         began, seconds, printed, failed = run_alone(arguments, Path(scratch), cap)
     # The kill may have cut the last line short.

@@ -1,8 +1,8 @@
-"""ES with nothing but an environment and a budget, and Stable-Baselines3's PPO with its defaults, on twelve tasks.
+"""ES and PPO with nothing but an environment and a budget, and Stable-Baselines3's default PPO, on twelve tasks.
 
 Each run has one core to itself, and ends early once its validation passes the task's threshold.
 
-    python -m benchmarks.three_keys es|ppo [--tasks ID ...] [--seeds 0 1 2] [--minutes 3] [--set KEY=VALUE ...]
+    python -m benchmarks.three_keys es|ppo|sb3 [--tasks ID ...] [--seeds 0 1 2] [--minutes 3] [--set KEY=VALUE ...]
 """
 
 import argparse
@@ -44,31 +44,32 @@ TASKS = {
 }
 
 
-def es(task: str, seed: int, minutes: float, overrides: list[str], folder: Path) -> tuple[float, float, int]:
+def ours(given: argparse.Namespace, task: str, seed: int, folder: Path) -> tuple[float, float, int]:
     """The test return of `best`, and the seconds and real steps of training."""
     experiment = {
-        "algorithm": "es",
+        "algorithm": given.trainer,
         "env": task,
-        "stop": {"minutes": minutes, "reward": TASKS[task].threshold},
+        "stop": {"minutes": given.minutes, "reward": TASKS[task].threshold},
         "eval": {"episodes": VALIDATION_EPISODES},
         "seed": seed,
         "workers": 0,
+        "resources": {"threads": 1},
     }
-    run = raywm.launch(experiment, overrides, folder)
+    run = raywm.launch(experiment, given.set, folder)
     (status,) = run.status()["trials"]
     return run.evaluate(episodes=TEST_EPISODES)["mean"], status["seconds"], status["env_steps"]
 
 
-def ppo(task: str, seed: int, minutes: float, overrides: list[str], folder: Path) -> tuple[float, float, int]:
+def sb3(given: argparse.Namespace, task: str, seed: int, folder: Path) -> tuple[float, float, int]:
     from benchmarks.peers.ppo_defaults import train
 
-    return train(task, seed, 60 * minutes, TASKS[task].threshold, VALIDATION_EPISODES, TEST_EPISODES)
+    return train(task, seed, 60 * given.minutes, TASKS[task].threshold, VALIDATION_EPISODES, TEST_EPISODES)
 
 
 def run_one(given: argparse.Namespace, scratch: Path, task_and_seed: tuple[str, int]) -> dict:
     task, seed = task_and_seed
-    trainer = es if given.trainer == "es" else ppo
-    test_return, seconds, steps = trainer(task, seed, given.minutes, given.set, scratch / f"{task}-{seed}")
+    trainer = sb3 if given.trainer == "sb3" else ours
+    test_return, seconds, steps = trainer(given, task, seed, scratch / f"{task}-{seed}")
     run = {"task": task, "seed": seed, "return": test_return, "seconds": seconds, "env_steps": steps}
     print(run, flush=True)
     return run
@@ -90,7 +91,7 @@ def table_row(task: str, runs: list[dict]) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trainer", choices=["es", "ppo"])
+    parser.add_argument("trainer", choices=["es", "ppo", "sb3"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, default=3)

@@ -24,13 +24,16 @@ PEERS = {
     "sbx-sac": "SBX SAC",
     "rllib-ppo": "RLlib PPO",
     "rllib-sac": "RLlib SAC",
+    "tuned_ppo-rl_games": "rl_games PPO with EnvPool",
+    "tuned_ppo-sb3": "Stable-Baselines3 PPO with EnvPool and raywm's settings",
 }
+TUNED_PPO = ("tuned_ppo-rl_games", "tuned_ppo-sb3")
 
 
 @dataclass(frozen=True)
 class Race:
     score: float
-    peers: tuple[str, ...] = tuple(name for name in PEERS if name != "sbx-sac")
+    peers: tuple[str, ...] = tuple(name for name in PEERS if name not in ("sbx-sac", *TUNED_PPO))
 
 
 RACES = {  # By the shipped experiment that raywm enters.
@@ -39,6 +42,10 @@ RACES = {  # By the shipped experiment that raywm enters.
     "hopper-es": Race(3000),
     "hopper-sac": Race(2500, ("sb3-sac", "sbx-sac")),
     "halfcheetah-sac": Race(5000, ("sb3-sac", "sbx-sac")),
+    "halfcheetah-ppo": Race(5000, TUNED_PPO),
+    "walker2d-ppo": Race(3500, TUNED_PPO),
+    "ant-ppo": Race(4000, TUNED_PPO),
+    "humanoid-ppo": Race(6000, TUNED_PPO),
 }
 
 
@@ -88,7 +95,7 @@ def hold(experiment: str, given: argparse.Namespace) -> None:
     for seed in given.peer_seeds:
         starts = seeds.episodes(seed, seeds.Purpose.VALIDATION, settings.eval.episodes).tolist()
         for peer in race.peers if given.peers is None else given.peers:
-            note(PEERS[peer], seed, race_peer(peer, settings.env.id, race.score, seed, starts, cap))
+            note(PEERS[peer], seed, race_peer(peer, settings.model_dump(mode="json"), race.score, seed, starts, cap))
     if not given.set:
         table = [table_row(row, ours) for row in rows]
         write_record(f"time_to_score-{experiment}", {"score": race.score, "table": table, "runs": rows})

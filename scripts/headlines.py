@@ -66,7 +66,7 @@ def speed() -> str:
 
 def three_keys() -> str:
     ours = column("three_keys-es", "Median reaches it")
-    theirs = column("three_keys-ppo", "Median reaches it")
+    theirs = column("three_keys-sb3", "Median reaches it")
     return (
         f"**Three keys.** With no other setting, ES passes the usual threshold on {ours.count('yes')} of {len(ours)} "
         f"Gymnasium tasks in three minutes of one core, and default PPO on {theirs.count('yes')}."

@@ -36,10 +36,12 @@ def play(envs: list[gym.Env], starts: list[int], act: Act) -> float:
 class Referee:
     """A peer calls `begin` once it is ready to train, and `tick` as often as it can."""
 
-    def __init__(self, task: str, score: float, seed: int, starts: list[int]) -> None:
-        self.task, self.score, self.seed, self.starts = task, score, seed, starts
+    def __init__(self, settings: dict, score: float, seed: int, starts: list[int]) -> None:
+        self.settings = settings  # Those of raywm's experiment.
+        self.task, self.kwargs = settings["env"]["id"], settings["env"]["kwargs"]
+        self.score, self.seed, self.starts = score, seed, starts
         # Swimmer's best gait pays off late, and the usual discount never finds it.
-        self.gamma = 0.9999 if task.startswith("Swimmer") else 0.99
+        self.gamma = 0.9999 if self.task.startswith("Swimmer") else 0.99
         self._envs: list[gym.Env] = []
         self._warm_up, self._validating, self._said, self._due = 0, 0.0, 0.0, 0.0
 
@@ -52,7 +54,7 @@ class Referee:
         """Validate if it is time to, and end the process once the score is reached."""
         began = time.time()
         if began >= self._due and steps >= self._warm_up:
-            self._envs = self._envs or [gym.make(self.task) for _ in self.starts]
+            self._envs = self._envs or [gym.make(self.task, **self.kwargs) for _ in self.starts]
             score = play(self._envs, self.starts, policy())
             spent = time.time() - began
             self._validating += spent

@@ -62,7 +62,7 @@ def test_validation_takes_a_tenth_of_the_time_and_ends_the_peer(monkeypatch, cap
 
     monkeypatch.setattr(referee, "play", play)
     monkeypatch.setattr(referee, "time", type("Clock", (), {"time": lambda: clock[0]}))
-    judge = referee.Referee("Pendulum-v1", 200, 0, [1])
+    judge = referee.Referee({"env": {"id": "Pendulum-v1", "kwargs": {}}}, 200, 0, [1])
     judge.begin()
     with pytest.raises(SystemExit):
         for steps in range(10_000):
