@@ -87,6 +87,22 @@ def sb3_rate(inner: str, step_seconds: float, seconds: float, keys: dict) -> flo
     return rate
 
 
+def rllib_rate(inner: str, step_seconds: float, seconds: float, keys: dict) -> float:
+    """It has the sizes that raywm chooses for a costly step."""
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.tune import register_env
+
+    start_ray()
+    register_env("sleeping", lambda _: Sleeping(inner, step_seconds))
+    config = PPOConfig().environment("sleeping").env_runners(num_env_runners=CPUS)
+    algorithm = config.training(train_batch_size_per_learner=512, minibatch_size=128, num_epochs=10).build_algo()
+    before = steps = algorithm.train()["num_env_steps_sampled_lifetime"]
+    began = time.perf_counter()
+    while time.perf_counter() - began < seconds:
+        steps = algorithm.train()["num_env_steps_sampled_lifetime"]
+    return (steps - before) / (time.perf_counter() - began)
+
+
 @dataclass(frozen=True)
 class Part:
     title: str
@@ -104,6 +120,8 @@ PARTS = {
     "evotorch": Part("EvoTorch's PGPE", "evotorch_rate", EVEN, 0.01),
     "es-uneven": Part("raywm's ES", "raywm_rate", UNEVEN, 0.01, {"algorithm": "es"}),
     "evotorch-uneven": Part("EvoTorch's PGPE", "evotorch_rate", UNEVEN, 0.01),
+    "ppo": Part("raywm's PPO", "raywm_rate", EVEN, 0.01, {"algorithm": "ppo"}),
+    "rllib": Part("RLlib's PPO", "rllib_rate", EVEN, 0.01),
     "cem-rl": Part("raywm's CEM-RL", "raywm_rate", EVEN, 0.01, CEM_RL, processes=10),
     # Its updates take real cores, of which the machine may have far fewer than 16.
     "cem-rl-light": Part(

@@ -1,7 +1,10 @@
 # PPO on Ant, from positions and velocities only, trained with a cheaper integrator. Estimate: 5 minutes of one core.
 algorithm: ppo
 env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
-stop: {env_steps: 2.6e6}
+stop: {env_steps: 2e6}
 train_integrator: implicitfast
+lag: 1
+gamma: 0.98
+gae_lambda: 0.9
 std: 0.35
-eval: {every: 200, episodes: 8}
+eval: {every: 50, episodes: 8}

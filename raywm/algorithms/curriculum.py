@@ -24,9 +24,9 @@ def stage_metrics(env: EnvSettings, clock: Clock) -> Tree:
 class StagedStreams(Streams):
     """Live episodes that follow a curriculum. Each stage starts them anew, in environments built for it."""
 
-    def __init__(self, env: EnvSettings, world: RealWorld, *arguments: Any) -> None:
+    def __init__(self, env: EnvSettings, world: RealWorld, *arguments: Any, **options: Any) -> None:
         """`env` holds the schedules. The other arguments are those of `Streams`."""
-        super().__init__(world, *arguments)
+        super().__init__(world, *arguments, **options)
         self._env = env
         self._is_staged = bool(env.curriculum())
         self._enter(Clock(), self._episodes())

@@ -45,6 +45,7 @@ class PPO(Algorithm):
             settings.resources.deadline,
             settings.block,
             self._chooser,
+            staggered=True,
         )
         # Under a lag, the next segment's actor is fixed an iteration ahead, and plays while the learner works.
         self._next_actor: Explorer | None = None
@@ -77,11 +78,12 @@ class PPO(Algorithm):
             raise RunError("PPO's loss is not finite. Lower the learning rates, or rescale the observations.")
         metrics |= {"seconds_rollouts": waited, "seconds_learning": time.perf_counter() - began}
         metrics["replayed_steps"] = segment.replayed_steps
-        if not segment.finished:
+        episodes = [episode for episode in segment.finished if episode.is_whole]
+        if not episodes:
             return Iteration(segment.env_steps, metrics=metrics)
-        metrics["episode_length"] = float(np.mean([episode.length for episode in segment.finished]))
-        metrics |= mean_info([episode.info for episode in segment.finished], "train_info_")
-        returns = np.array([episode.total for episode in segment.finished])
+        metrics["episode_length"] = float(np.mean([episode.length for episode in episodes]))
+        metrics |= mean_info([episode.info for episode in episodes], "train_info_")
+        returns = np.array([episode.total for episode in episodes])
         return Iteration(segment.env_steps, returns=returns, metrics=metrics)
 
     def _explorer(self) -> Explorer:

@@ -25,6 +25,7 @@ RATE_FACTORS = (0.01, 30)  # How far that may take it from its setting.
 BOUND = 1.1  # Means beyond this are penalised, since a clipped action gives them no gradient of its own.
 BOUND_WEIGHT = 0.005
 MOST_WEIGHT = 2.0  # Of a step that an older policy played.
+MOST_GRADIENT = 1.0  # The length of the actor's. One rare disaster must not undo the policy.
 CATCH_UP = 5  # Iterations in which only the critic learns, under `policy.init`.
 MEASURES = ("actor_loss", "critic_loss", "entropy", "kl")
 
@@ -90,6 +91,7 @@ class PPOLearner:
         loss = actor_loss + critic_loss - settings.entropy * entropy + BOUND_WEIGHT * beyond
         self._adam.zero_grad()
         loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._adam.param_groups[0]["params"], MOST_GRADIENT)
         self._adam.step()
         with torch.no_grad():
             return torch.stack([actor_loss, critic_loss, entropy, losses.divergence(log_ratios).mean()])

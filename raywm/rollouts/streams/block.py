@@ -23,6 +23,7 @@ class BlockSpec:
     seed: int
     action_size: int
     chooser: Chooser | None
+    stagger: float = 0.0  # Row r's first episode is cut after r times this many steps.
 
 
 class Block:
@@ -31,6 +32,7 @@ class Block:
     def __init__(self, spec: BlockSpec, recovery: Recovery, borrows: bool = False) -> None:
         self._spec = spec
         self._noise = Noise(spec.seed, spec.rows, spec.action_size)
+        self._first_cuts = np.ceil(spec.stagger * np.array(spec.rows))
         position = recovery.position
         self.clock = position.clock
         self._episodes = position.episodes.copy()
@@ -154,20 +156,25 @@ class Block:
         self._returns += rewards
         if max_steps:
             truncated |= self._ages >= max_steps
+        truncated |= playing & self._at_first_cut()
         finite = np.isfinite(observations)
         if not finite.all():  # No action can be chosen from such an observation.
             truncated |= playing & ~terminated & ~finite.reshape(len(actions), -1).all(1)
         return observations, rewards, terminated, truncated
 
+    def _at_first_cut(self) -> np.ndarray:
+        return (self._episodes == 0) & (self._ages == self._first_cuts)
+
     def _finish(self, step: int, ended: np.ndarray) -> list[Finished]:
         """Report the episodes of these rows, and start their next ones."""
         finished = []
+        is_whole = (~self._at_first_cut()).tolist()
         for index in dict.fromkeys((ended // self._width).tolist()):
             world, rows = self._worlds[index]
             own = ended[ended // self._width == index]
             for row, info in zip(own.tolist(), world.info(own - rows.start), strict=True):
                 total, length = float(self._returns[row]), int(self._ages[row])
-                finished.append(Finished(step, self._spec.rows[row], total, length, numbers_in(info)))
+                finished.append(Finished(step, self._spec.rows[row], total, length, numbers_in(info), is_whole[row]))
             self._next_episodes(own)
             if len(own) == np.count_nonzero(world.playing):
                 self._observations[rows] = self._reset_observations[rows] = self._reset(world, rows)

@@ -14,6 +14,7 @@ class Finished(NamedTuple):
     total: float  # Its return.
     length: int
     info: dict[str, float]  # The numbers in its last `info`.
+    is_whole: bool = True  # Not so a first episode that was cut to stagger the rows.
 
 
 @dataclass(frozen=True)

@@ -99,10 +99,13 @@ class Streams:
         deadline: float = 120.0,
         block: int | None = None,
         chooser: Chooser | None = None,
+        staggered: bool = False,
     ) -> None:
         """`block` rows share a job and each call of the actor. That may change bits, so the experiment decides it.
 
         An environment that may allow one instance a process has one row a block, whatever `block` is.
+        If `staggered`, the first episodes are cut at even distances, so that every segment holds all parts of an
+        episode. A VectorEnv's rows cannot start again early, and so are never staggered.
         """
         self.envs = envs
         self._pool = pool
@@ -114,8 +117,10 @@ class Streams:
         self._shares_process = self._guard.run(lambda: allows_several_worlds(world, world.simulator))
         block = _block_rows(world, block)
         action_size = spaces.Actions(self._guard.run(lambda: world.plain_env).action_space).size
+        staggered &= not isinstance(world.simulator, Vector)
+        stagger = (world.max_steps or 0) / envs if staggered else 0.0
         self._specs = [
-            BlockSpec(world, range(envs)[first : first + block], seed, action_size, chooser)
+            BlockSpec(world, range(envs)[first : first + block], seed, action_size, chooser, stagger)
             for first in range(0, envs, block)
         ]
         self._records = [Record.start(len(spec.rows)) for spec in self._specs]
