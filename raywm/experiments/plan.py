@@ -81,8 +81,8 @@ class Plan:
         """The same, completed by what the check found: all that a trial records, and runs with."""
         key = json.dumps(values)
         if key not in self._checked:
-            settings = self.settings(values).with_suggestions().completed(machine.learner_threads(self.trials))
-            self._parsed[key] = settings.fitted_to(self.step_seconds)
+            settings = self.settings(values).with_suggestions().fitted_to(self.step_seconds)
+            self._parsed[key] = settings.completed(machine.learner_threads(self.trials))
             self._checked.add(key)
         return self._parsed[key]
 

@@ -62,6 +62,18 @@ def assert_same_steps(first, second):
     assert episodes[0] == episodes[1]
 
 
+def test_staggered_rows_end_their_first_episodes_in_turn_and_then_play_whole_ones():
+    streams = streams_of({"id": "Pendulum-v1", "max_steps": 12}, envs=4, staggered=True)
+    finished = run(streams, 15).finished
+    assert [(each.row, each.length, each.is_whole) for each in finished] == [
+        (1, 3, False),
+        (2, 6, False),
+        (3, 9, False),
+        (0, 12, True),
+        (1, 12, True),
+    ]
+
+
 def validate(world):
     """What any other job does to the process's environments."""
     played = world.open(LocalModels())

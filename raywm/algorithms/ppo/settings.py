@@ -116,6 +116,10 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
         chosen["segment_steps"] = max(16, steps // envs)
         return self.model_copy(update={key: chosen[key] for key in chosen.keys() - self.model_fields_set})
 
+    def completed(self, threads: int) -> Self:
+        """Under a lag the workers need the other cores, and threads that wait for a busy core slow each other down."""
+        return super().completed(1 if self.lag else threads)
+
     @classmethod
     def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
         policy = network_settings(saved, given) | {"sample": saved.choice.sample}
