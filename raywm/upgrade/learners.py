@@ -44,7 +44,7 @@ def usable_gpus(values: Tree) -> None:
 
 def _plain_td3_as_td3(values: Tree) -> None:
     """It learned between episodes, and now learns after each step, with as many updates."""
-    for key in ("search", "n_grad", "update_style", "same_episodes"):
+    for key in ("search", "n_grad", "update_style", "same_episodes", "lag"):
         values.pop(key, None)
     values["algorithm"] = "td3"
     values["random_steps"] = max(values.get("random_steps", 0), values.pop("learning_starts", 10_000))

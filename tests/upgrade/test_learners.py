@@ -50,6 +50,14 @@ def test_the_second_forms_keep_their_own_defaults():
     assert (sac.algorithm, sac.critic_updates, sac.policy_delay, sac.iteration_steps) == ("sac", 20, 20, 250)
 
 
+@pytest.mark.parametrize(
+    ("name", "switch", "algorithm"),
+    [("halfcheetah-cem-rl-paper", "plain_td3", "td3"), ("hopper-mppve-paper", "model_free", "sac")],
+)
+def test_a_shipped_experiment_still_turns_into_its_baseline(name, switch, algorithm):
+    assert load_plan(name, {switch: True}).first.algorithm == algorithm
+
+
 def test_an_override_in_the_old_form_moves_a_shipped_schedule():
     settings = load_plan("hopper-mppve", {"cool_down": [10, 20], "rollouts.over": [0, 100]}).first
     assert settings.actor_lr.points == ((10, 1e-3), (20, 2e-5))

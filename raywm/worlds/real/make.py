@@ -203,10 +203,9 @@ def _retro(game: str) -> Callable[..., gym.Env]:
     try:
         stable_retro.data.get_romfile_path(game)
     except FileNotFoundError:
-        hint = nearest(game, stable_retro.data.list_games())
-        raise InputError(
-            f"no ROM for {game}. Import one: python -m stable_retro.import FOLDER. {hint}", "env.id"
-        ) from None
+        games = stable_retro.data.list_games()
+        hint = "Import one: python -m stable_retro.import FOLDER" if game in games else nearest(game, games)
+        raise InputError(f"no ROM for {game}. {hint}".strip(), "env.id") from None
     return lambda **kwargs: stable_retro.make(game, **{"render_mode": None, **kwargs})
 
 
