@@ -23,7 +23,8 @@ def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
 
 def flush(*files: Any) -> None:
     """These files, the standard streams, and all that C libraries hold."""
-    for file in (*files, sys.stdout, sys.stderr, sys.__stdout__):
+    streams: list[Any] = [*files, sys.stdout, sys.stderr, sys.__stdout__]
+    for file in streams:
         with contextlib.suppress(Exception):  # It is closed or, after a hang-up, its terminal is gone.
             file.flush()
     ctypes.CDLL(None).fflush(None)
