@@ -1,5 +1,7 @@
 """Two tuned PPOs on EnvPool's MuJoCo tasks, whose threads step them on both cores.
 
+Torch has one thread, with which both take more steps a second than with two.
+
 rl_games has the settings that it ships for each task. It needs `pip install --no-deps rl-games setproctitle
 tensorboardX watchdog`, since it asks for an older psutil. Stable-Baselines3 has those of raywm's experiment.
 """
@@ -43,7 +45,7 @@ def rl_games(referee: Referee) -> None:
 
     name = referee.task.split("-")[0].lower()
     shipped = yaml.safe_load((files("rl_games") / f"configs/mujoco/{name}_envpool.yaml").read_text())
-    shipped["params"] |= {"seed": referee.seed + 1, "torch_threads": CORES}  # It takes a seed of 0 for none.
+    shipped["params"] |= {"seed": referee.seed + 1, "torch_threads": 1}  # It takes a seed of 0 for none.
     shipped["params"]["config"] |= {
         "env_config": {"env_name": referee.task, "env_type": "gymnasium", **pool_options(referee)},
         "device": "cpu",
@@ -108,7 +110,7 @@ def sb3(referee: Referee) -> None:
             change = int(kl < ours["target_kl"] / 2) - int(kl > 2 * ours["target_kl"])
             self.factor = float(np.clip(self.factor * RATE_STEP**change, *RATE_FACTORS))
 
-    torch.set_num_threads(CORES)
+    torch.set_num_threads(1)
     ticks = FollowingTicks(referee)
     layers = {"pi": ours["policy"]["hidden"], "vf": ours["critic"]["hidden"]}
     model = PPO(
