@@ -31,7 +31,7 @@ def slip(velocities: np.ndarray, heights: np.ndarray) -> np.ndarray:  # [B, F, 3
 
 def crowding(positions: np.ndarray, home: np.ndarray, share: float = 0.7) -> np.ndarray:  # [B, F, 3], [F, 3]
     """How far pairs of feet have come within this share of their distance at home."""
-    one, other = np.triu_indices(len(home), 1)
+    one, other = np.nonzero(np.tri(len(home), k=-1, dtype=bool))
     gaps = positions[:, one] - positions[:, other]
     usual = np.maximum(np.linalg.norm(home[one] - home[other], axis=1), 1e-6)
     return beyond(-np.hypot(gaps[..., 0], gaps[..., 1]) / usual, -share)
