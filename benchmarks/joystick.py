@@ -139,7 +139,7 @@ def rate(robot: str) -> list[dict]:
     table = []
     for name, task, rounds in (("The training copy", judged.training_copy(), 12), ("The file as it is", judged, 1)):
         world = MujocoWorld(task, None, task.max_steps, {})
-        rows = Joystick.suggested["ppo"]["block"]
+        rows = judged.suggested["ppo"]["block"]
         steps, seconds = 0, 0.0
         for first in range(0, rounds * rows, rows):
             world.reset(first + np.arange(rows), np.arange(rows))

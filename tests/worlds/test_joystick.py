@@ -244,7 +244,7 @@ def test_the_task_suggests_settings_and_the_experiments_own_come_first():
     plan = load_plan("quadruped-joystick", {"gamma": 0.5, "policy.activation": "relu"})
     first = plan.resolve({})
     assert (first.gamma, first.policy.activation) == (0.5, "relu")
-    assert (first.envs, list(first.policy.hidden)) == (256, Joystick.suggested["ppo"]["policy"]["hidden"])
+    assert (first.envs, list(first.policy.hidden)) == (256, [128, 64])
     assert first.described.world.simulator.trains
     assert first.described.validation_world.simulator.exact
 

@@ -1,6 +1,7 @@
 """The stride that a policy starts from and corrects: when each foot swings, and the joint motion that does it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,28 @@ from raywm.worlds.robots.robot import Robot
 from raywm.worlds.robots.stance import Legs
 
 SERVO_LAG = 0.08  # The share of a stride by which the feet trail their targets.
-OVERREACH = 1.25  # Soft servos fall short of their targets, so these go further.
 SUPPORT = 0.3  # The share of the weight for which standing legs stretch. With all of it, a robot on soft servos hops.
+
+
+class Style(NamedTuple):
+    """How a kind of body walks, free of its size."""
+
+    frequency: float  # Strides in a time scale.
+    lift: float  # In leg lengths.
+    overreach: float  # Soft servos fall short of their targets, so these go further.
+    speed: float  # As a share of a brisk pace.
+    sideways: float  # As a share of the speed.
+    push: float  # As a share of a brisk pace.
+    gamma: float  # A robot that balances must look further ahead.
+    gae_lambda: float
+
+
+BIPED = Style(0.53, 0.1, 1.0, 0.55, 0.4, 0.3, 0.985, 0.92)
+MANY_LEGS = Style(0.43, 0.22, 1.25, 1.0, 0.5, 0.7, 0.97, 0.85)
+
+
+def style_of(robot: Robot) -> Style:
+    return BIPED if len(robot.feet) == 2 else MANY_LEGS
 
 
 class Gait:
@@ -34,7 +55,7 @@ class Gait:
         self.freedom = legs.freedom()
         carried = np.clip(0.5 - 2 * np.sin(2 * np.pi * cycles), 0, 1)
         weights = SUPPORT * anatomy.mass * anatomy.gravity * carried / np.maximum(carried.sum(1, keepdims=True), 1)
-        travel = OVERREACH * _travel(cycles) * steps * period / 2
+        travel = style_of(robot).overreach * _travel(cycles) * steps * period / 2
         self.pattern = np.zeros((steps, 4, len(servos.joints)))
         self.pattern[:, 0] = servos.home
         for foot, (x, y, _) in enumerate(feet.home):

@@ -15,7 +15,7 @@ from raywm.worlds.robots import rewards
 from raywm.worlds.robots.anatomy import require_floor_ahead
 from raywm.worlds.robots.controller import Controller
 from raywm.worlds.robots.figures import Tracking, Wear
-from raywm.worlds.robots.gait import Gait
+from raywm.worlds.robots.gait import Gait, style_of
 from raywm.worlds.robots.model import ModelSource, name_of
 from raywm.worlds.robots.obstacles import obstacle_notice
 from raywm.worlds.robots.parts import Commands, Delay, Pushes, Trunk
@@ -32,9 +32,21 @@ Steps = Annotated[int, Field(ge=0, le=1000)]
 
 LONGEST_PERIOD = 0.02  # Seconds between actions.
 FEWEST_STEPS = 14  # In a stride.
-STRIDES_PER_TIME_SCALE = 0.43  # This gives 2.5 strides a second for legs of 0.3 m.
 BRISK = 0.6  # A brisk pace, in leg lengths for each time scale. It is 1 m/s for legs of 0.3 m.
 FREE = 0.7  # Feet that make less than this share of a step aside get no sideways commands.
+PPO: Tree = {
+    "envs": 256,
+    "block": 128,
+    "segment_steps": 16,
+    "lag": 1,
+    "epochs": 3,
+    "batch_size": 1024,
+    "std": 0.3,
+    "entropy": 0.003,
+    "policy": {"hidden": [128, 64]},
+    "critic": {"hidden": [128, 64]},
+    "eval": {"every": 150, "episodes": 4},  # A step of the file costs ten of the training copy's.
+}
 
 
 class TrainingSettings(Settings):
@@ -61,7 +73,7 @@ class JoystickSettings(RobotSettings):
     speed: NonNegativeFloat | None = None
     """The fastest command forward or backward, in m/s. Default: from the legs' length, and at most 1."""
     sideways: NonNegativeFloat | None = None
-    """The same to each side. Default: half of that, or 0 if the feet cannot step aside."""
+    """The same to each side. Default: up to half of that, or 0 if the feet cannot step aside."""
     turn: NonNegativeFloat = 1.0
     """The fastest turn, in rad/s."""
     command: tuple[float, float, float] | None = None
@@ -121,23 +133,6 @@ class Joystick(MujocoTask):
         "scrape": -1.5,
         "crowding": -3.0,
     }
-    suggested: ClassVar[Tree] = {
-        "ppo": {
-            "envs": 256,
-            "block": 128,
-            "segment_steps": 16,
-            "lag": 1,
-            "epochs": 3,
-            "batch_size": 1024,
-            "gamma": 0.97,
-            "gae_lambda": 0.85,
-            "std": 0.35,
-            "entropy": 0.003,
-            "policy": {"hidden": [128, 64]},
-            "critic": {"hidden": [128, 64]},
-            "eval": {"every": 150, "episodes": 4},
-        }
-    }
 
     def __init__(self, model: ModelSource | None = None, /, render_mode: str | None = None, **kwargs: Any) -> None:
         self.settings: JoystickSettings = parse_kwargs(JoystickSettings, kwargs)
@@ -147,7 +142,9 @@ class Joystick(MujocoTask):
         self._weights = self.weights | settings.weights
         self.robot = robot = Robot(self._declared_model() if model is None else model, settings)
         anatomy = robot.anatomy
-        frequency = settings.gait_frequency or STRIDES_PER_TIME_SCALE / anatomy.time_scale
+        self._style = style = style_of(robot)
+        self.suggested = {"ppo": PPO | {"gamma": style.gamma, "gae_lambda": style.gae_lambda}} | self.suggested
+        frequency = settings.gait_frequency or style.frequency / anatomy.time_scale
         period = min(LONGEST_PERIOD, 1 / (FEWEST_STEPS * frequency))
         self.frame_skip = settings.frame_skip or max(1, round(period / robot.model.opt.timestep))
         self.camera = settings.camera
@@ -181,13 +178,13 @@ class Joystick(MujocoTask):
     def _choose_controller(self, frequency: float) -> Controller:
         settings = self.settings
         robot = self.robot
-        is_biped = len(robot.feet) == 2
+        style = self._style
         stride = 2 * max(2, round(0.5 / (frequency * self.dt)))
-        lift = settings.lift or round((0.11 if is_biped else 0.22) * robot.anatomy.size, 3)
+        lift = settings.lift or round(style.lift * robot.anatomy.size, 3)
         gait = Gait(robot, self.dt, stride, lift, settings.phases)
-        speed = min(1.0, max(0.1, round(self._brisk * (0.75 if is_biped else 1), 1)))
+        speed = min(1.0, max(0.1, round(self._brisk * style.speed, 1)))
         speed = speed if settings.speed is None else settings.speed
-        sideways = speed / 2 * (gait.freedom[1] > FREE) if settings.sideways is None else settings.sideways
+        sideways = style.sideways * speed * (gait.freedom[1] > FREE) if settings.sideways is None else settings.sideways
         most = np.array([speed, sideways, settings.turn])
         if settings.command and (np.abs(settings.command) > most).any():
             raise InputError(f"is beyond the speed, sideways and turn of {most.tolist()}.", "env.kwargs.command")
@@ -212,7 +209,7 @@ class Joystick(MujocoTask):
         return max(1, round(self.dt / training.timestep)) if training.timestep else min(2, self.frame_skip)
 
     def _training_push(self, training: TrainingSettings) -> float:
-        usual = round(self._brisk * (0.4 if len(self.robot.feet) == 2 else 0.7), 1)
+        usual = round(self._brisk * self._style.push, 1)
         return max(usual if training.push is None else training.push, self.settings.push)
 
     def start(self, sim: Sim) -> None:

@@ -43,7 +43,8 @@ class MujocoTask(gym.Env):
     ends_when_unstable: ClassVar[bool] = True
     reads_goals: ClassVar[bool] = False  # Whether it takes `direction` and `velocity` from `sim.tasks`.
     followed_body: int | None = None
-    suggested: ClassVar[Tree] = {}  # By algorithm, the settings that suit the task. An experiment's own come first.
+    # By algorithm, the settings that suit the task. An experiment's own come first.
+    suggested: Tree = {}  # noqa: RUF012
 
     def __init__(self, model: ModelSource | None = None, render_mode: str | None = None) -> None:
         if "sim" in inspect.signature(self.reset).parameters:
