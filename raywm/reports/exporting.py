@@ -91,11 +91,14 @@ def _controller(subject: Subject) -> tuple[bytes, list[str]]:
     with subject.open_env() as env:
         if not isinstance(env.unwrapped, Joystick):
             return _onnx(subject.policy, None)
-        if subject.env.wrappers or "privileged" in subject.policy.observation_space.spaces:  # type: ignore[attr-defined]
+        kind = type(env.unwrapped)
+        if subject.env.wrappers or (kind.observe, kind.control) != (Joystick.observe, Joystick.control):
             raise InputError(
-                "a controller can hold no wrapper and no privileged input, and this policy was trained with one. "
-                "Export a .safetensors file, or train it without."
+                "an ONNX controller can hold no wrapper, and no `observe` or `control` of your own. "
+                "Export a .safetensors file."
             )
+        if "privileged" in subject.policy.observation_space.spaces:  # type: ignore[attr-defined]
+            raise InputError("this policy reads the privileged part, which no robot can. Leave critic.privileged out.")
         model = controller_to_onnx(subject.policy, env.unwrapped)
     advice = "Start with a state of zeros, then pass each next_state back in. examples/drive.py shows the loop."
     return model.SerializeToString(), [*signature(model), advice]

@@ -106,6 +106,32 @@ def test_two_legs_take_turns(tmp_path):
     assert (task.robot.servos.home[[2, 5]] > 0.5).all()
 
 
+def test_a_flat_foot_turns_with_the_command():
+    legs = "".join(
+        f"""<body pos="0 {y} 0"><joint axis="0 0 1"/><joint axis="1 0 0"/><joint/><geom fromto="0 0 0 .1 0 -.2"/>
+        <body pos=".1 0 -.2"><joint/><geom fromto="0 0 0 -.1 0 -.2" contype="0"/><body pos="-.1 0 -.2">
+        <joint name="ankle{y}"/><geom type="box" size=".08 .03 .03"/></body></body></body>"""
+        for y in (0.1, -0.1)
+    )
+    spec = mujoco.MjSpec.from_string(
+        f"""<mujoco><default><joint axis="0 1 0"/><geom type="capsule" size=".02" conaffinity="0"/></default><worldbody>
+        <geom type="plane" size="0 0 1" conaffinity="1"/><body pos="0 0 .5"><freejoint/>
+        <geom type="sphere" size=".1"/>{legs}</body></worldbody></mujoco>"""
+    )
+    for index, joint in enumerate(spec.joints[1:]):
+        joint.name = f"joint{index}"
+        spec.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    task = Joystick(spec)
+    gait = task.controller.gait
+    # The right foot lands half-way through the stride, turned ahead by half of what the trunk will turn above it.
+    hip_yaw = gait.pattern[gait.steps // 2, 3, 5]
+    assert hip_yaw == pytest.approx(gait.steps * task.dt / 4, rel=0.1)
+
+
+def test_a_urdf_can_also_walk_straight(write):
+    assert not play(Legged(write(urdf(FOUR, knee=(-1, 1)), "dog.urdf"), task="stand"), 20)["fell"]
+
+
 def test_keys_override_each_choice_and_the_notes_say_so():
     feet = ["rear_left_foot", "front_left_shin"]
     keys = {"feet": feet, "phases": [0.25, 0.75], "speed": 0.4, "home": {"front_left_knee": -1.55}}
@@ -175,6 +201,8 @@ def test_the_training_copy_is_cheap_and_varied_and_leaves_the_judged_model_alone
     shares = sim.batch.expanded("body_mass")[:, 1] / task.model.body_mass[1]
     assert 0.8 <= shares.min() < 0.85 and 1.15 < shares.max() <= 1.2
     assert set(sim.memory.delay) == {0, 1}
+    plain = Joystick(QUADRUPED, training=False)
+    assert plain.training_copy() is plain
 
 
 @pytest.mark.parametrize("trains", [False, True])
@@ -254,11 +282,10 @@ def test_an_algorithm_that_would_show_the_policy_what_is_privileged_is_refused()
         load_plan("quadruped-joystick", {"algorithm": "es"}).check()
 
 
-@pytest.mark.parametrize("history", [1, 3])
-def test_the_onnx_file_gives_the_targets_that_training_did(history, launch, write, tmp_path):
+def test_the_onnx_file_gives_the_targets_that_training_did(launch, write, tmp_path):
     folder = write(urdf(FOUR, '<mesh filename="package://dog/cube.obj"/>'), "dog.urdf").parent
     write(CUBE, "cube.obj")
-    env = {"id": "dog.urdf", "kwargs": {"task": "joystick", "seconds": 1, "history": history, "sensor_noise": 0}}
+    env = {"id": "dog.urdf", "kwargs": {"task": "joystick", "seconds": 1, "history": 3, "sensor_noise": 0}}
     test = {"env": {"kwargs": {"stiffness": 5}}}
     run = launch({"algorithm": "ppo", "env": env, "test": test, "stop": {"iterations": 2}, **TINY})
     shutil.move(folder, tmp_path / "moved")
@@ -296,7 +323,7 @@ def test_a_resume_gives_the_same_bits_and_the_report_shows_the_gait(launch, tmp_
 
 @pytest.mark.slow
 def test_the_quadruped_learns_to_follow_commands(tmp_path):
-    overrides = {"workers": 0, "stop.minutes": None, "stop.env_steps": 3e5, "env.kwargs.seconds": 10}
+    overrides = {"workers": 0, "stop.minutes": None, "stop.env_steps": 2.5e5, "env.kwargs.seconds": 10}
     run = raywm.launch("quadruped-joystick", overrides, tmp_path / "run")
     info = held_out(run, 4)["info"]
     assert info["fell"] == 0

@@ -13,8 +13,7 @@ from raywm.worlds.robots.joystick import Joystick
 
 
 def controller_to_onnx(policy: Policy, task: Joystick) -> onnx.ModelProto:
-    """`Controller`, as a graph. The state is a flag that it has begun, the clock, the last action and frames, and the
-    network's memory."""
+    """The state is a flag that it has begun, the clock's step, the last action, older frames, and any memory."""
     controller = task.controller
     joints = len(controller.reach)
     graph = Graph()

@@ -60,12 +60,13 @@ class Gait:
         self.pattern[:, 0] = servos.home
         for foot, (x, y, _) in enumerate(feet.home):
             to_servos = feet.legs[foot][:, None] == servos.joints
-            inverse = legs.inverse(foot).T[:3] @ to_servos  # [3, J]
+            inverse = legs.inverse(foot).T @ to_servos  # [6, J]
             yields = legs.jacobian(foot)[2] @ to_servos / servos.stiffness  # Radians for each newton on the foot.
             self.pattern[:, 0] += np.outer(lift * _rise(cycles[:, foot]), inverse[2]) - np.outer(
                 weights[:, foot], yields
             )
-            speeds = np.array([[1, 0, 0], [0, 1, 0], [-y, x, 0]])  # Of its hip, under each part of a command.
+            # How each part of a command moves and turns the place where the foot stands.
+            speeds = np.array([[1, 0, 0, 0, 0, 0], [0, 1, 0, 0, 0, 0], [-y, x, 0, 0, 0, 1]])
             self.pattern[:, 1:] += travel[:, foot, None, None] * (speeds @ inverse)
 
 

@@ -2,33 +2,29 @@
 
 import copy
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from raywm.errors import InputError, nearest
-from raywm.settings import Fraction, Settings
 from raywm.stored import Tree
 from raywm.worlds.robots import rewards
 from raywm.worlds.robots.anatomy import require_floor_ahead
 from raywm.worlds.robots.controller import Controller
 from raywm.worlds.robots.figures import Tracking, Wear
 from raywm.worlds.robots.gait import Gait, style_of
+from raywm.worlds.robots.joystick_settings import JoystickSettings, TrainingSettings
 from raywm.worlds.robots.model import ModelSource, name_of
 from raywm.worlds.robots.obstacles import obstacle_notice
 from raywm.worlds.robots.parts import Commands, Delay, Pushes, Trunk
-from raywm.worlds.robots.robot import Robot, RobotSettings
+from raywm.worlds.robots.robot import Robot
 from raywm.worlds.robots.sensors import Sensors
 from raywm.worlds.robots.servos import swing_of
 from raywm.worlds.robots.sim import Sim
 from raywm.worlds.robots.simplify import scaled_fields, simplified
 from raywm.worlds.robots.stance import AXES
 from raywm.worlds.robots.task import MujocoTask, parse_kwargs
-
-Spread = Annotated[float, Field(ge=0, lt=1)]
-Steps = Annotated[int, Field(ge=0, le=1000)]
 
 LONGEST_PERIOD = 0.02  # Seconds between actions.
 FEWEST_STEPS = 14  # In a stride.
@@ -47,69 +43,6 @@ PPO: Tree = {
     "critic": {"hidden": [128, 64]},
     "eval": {"every": 150, "episodes": 4},  # A step of the file costs ten of the training copy's.
 }
-
-
-class TrainingSettings(Settings):
-    """What training adds to the judged episodes."""
-
-    timestep: PositiveFloat | None = None
-    """Of the physics. Default: half of the time between actions."""
-    mass: Spread = 0.2
-    """Each body's varies by this share."""
-    friction: Spread = 0.4
-    """The feet's varies by this share."""
-    strength: Spread = 0.15
-    """Each motor's stiffness and torque limit vary by this share."""
-    damping: Spread = 0.3
-    """Each joint's varies by this share."""
-    action_delay: Steps = 1
-    """Each episode's actions are late by up to this many steps."""
-    push: NonNegativeFloat | None = None
-    """The hardest push, in m/s. Default: from the robot's size."""
-
-
-class JoystickSettings(RobotSettings):
-    task: Literal["joystick"] = "joystick"
-    speed: NonNegativeFloat | None = None
-    """The fastest command forward or backward, in m/s. Default: from the legs' length, and at most 1."""
-    sideways: NonNegativeFloat | None = None
-    """The same to each side. Default: up to half of that, or 0 if the feet cannot step aside."""
-    turn: NonNegativeFloat = 1.0
-    """The fastest turn, in rad/s."""
-    command: tuple[float, float, float] | None = None
-    """One command for whole episodes, in place of random ones."""
-    command_every: PositiveFloat = 5.0
-    """Seconds between commands."""
-    seconds: PositiveFloat = 20.0
-    """The length of an episode."""
-    phases: tuple[Fraction, ...] | None = None
-    """When in a stride each foot leaves the floor. Default: neighbours take turns."""
-    gait_frequency: PositiveFloat | None = None
-    """Strides a second. Default: from the legs' length."""
-    lift: PositiveFloat | None = None
-    """How high a foot swings, in metres."""
-    frame_skip: PositiveInt | None = None
-    """Physics steps of the file for each action. Default: those that make 50 actions a second."""
-    action_range: PositiveFloat = 0.5
-    """Radians by which an action of 1 corrects a leg joint's target."""
-    history: int = Field(2, ge=1, le=100)
-    """The readings and actions that the policy sees, counting the newest."""
-    privileged: bool = True
-    """Whether the observation has a part for PPO's critic alone."""
-    weights: dict[str, float] = {}  # noqa: RUF012
-    """Of the reward's terms, by name."""
-    sensor_noise: NonNegativeFloat = 1.0
-    """A factor on the noise of a cheap IMU and joint encoders."""
-    action_delay: Steps = 0
-    """Steps before an action takes effect."""
-    push: NonNegativeFloat = 0.0
-    """Metres a second that a push adds to the trunk, in a random level direction."""
-    push_every: PositiveFloat = 3.0
-    """Seconds between pushes."""
-    training: TrainingSettings | Literal[False] = TrainingSettings()
-    """With false, training plays the judged episodes, on the file as it is."""
-    camera: str | None = None
-    """One of the model's cameras, for videos. Default: one that follows the robot."""
 
 
 class Joystick(MujocoTask):
@@ -192,7 +125,7 @@ class Joystick(MujocoTask):
         return Controller(robot.servos, gait, self.dt, self.sensors.widths, settings.history, most, np.array(reach))
 
     def training_copy(self) -> Self:
-        training = self.settings.training
+        training = self.settings.training_copy
         if not training:
             return self
         cheap = copy.copy(self)
@@ -349,7 +282,7 @@ class Joystick(MujocoTask):
             "commands": f"speed {speed:g} m/s, sideways {sideways:g} m/s, turn {turn:g} rad/s",
             "control": f"{1 / self.dt:.3g} actions a second (frame_skip {self.frame_skip})",
         }
-        if training := self.settings.training:
+        if training := self.settings.training_copy:
             timestep = self.dt / self._training_substeps(training)
             lines["training"] = (
                 f"timestep {timestep:.3g} s, push {self._training_push(training):g} m/s, only feet collide"

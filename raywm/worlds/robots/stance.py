@@ -34,17 +34,17 @@ class Legs:
         self._standing = self._data.xmat[feet.bodies].reshape(-1, 3, 3).copy()
 
     def jacobian(self, foot: int) -> np.ndarray:  # [6, the leg's joints]
-        """Of its position, and then of its weighted tilt."""
+        """Of its position, and then of its rotation."""
         rows = np.zeros((6, self._model.nv))
         mujoco.mj_jac(self._model, self._data, rows[:3], rows[3:], self._position(foot), self._feet.bodies[foot])
-        rows[3:] *= self._tilt_costs[foot]
         return rows[:, self._model.jnt_dofadr[self._feet.legs[foot]]]
 
     def inverse(self, foot: int) -> np.ndarray:  # [the leg's joints, 6]
         """The damped least-squares inverse (Wampler 1986)."""
-        jacobian = self.jacobian(foot)
+        weights = np.repeat([1, self._tilt_costs[foot]], 3)
+        jacobian = weights[:, None] * self.jacobian(foot)
         damping = (DAMPING * self._anatomy.size) ** 2 * np.eye(jacobian.shape[1])
-        return np.linalg.solve(jacobian.T @ jacobian + damping, jacobian.T)
+        return np.linalg.solve(jacobian.T @ jacobian + damping, jacobian.T) * weights
 
     def freedom(self) -> np.ndarray:  # [3]
         """The share of a small step ahead, aside and up that the feet can make."""
@@ -79,9 +79,9 @@ class Legs:
         return self._data.xpos[body] + self._data.xmat[body].reshape(3, 3) @ self._feet.centres.offsets[foot]
 
     def _tilt(self, foot: int) -> np.ndarray:
-        """The small rotation back to its standing orientation, weighted."""
+        """The small rotation back to its standing orientation."""
         axes = self._data.xmat[self._feet.bodies[foot]].reshape(3, 3)
-        return self._tilt_costs[foot] * np.cross(axes.T, self._standing[foot].T).sum(0) / 2
+        return np.cross(axes.T, self._standing[foot].T).sum(0) / 2
 
 
 def find_stance(
