@@ -138,7 +138,7 @@ def test_keys_override_each_choice_and_the_notes_say_so():
     notes = "\n".join(Joystick(QUADRUPED, stiffness={"front_left_roll": 11}, damping=0.5, forward="-x", **keys).notes())
     for line in ("feet +rear_left_foot, front_left_shin", "phases +0.25, 0.75", "stiffness +11, 36", "damping +0.5\n"):
         assert re.search(line, notes)
-    assert all(text in notes for text in ("facing its -x", "speed 0.4 m/s, sideways 0.2", "0, 0.8, -1.55"))
+    assert all(text in notes for text in ("facing its -x", "speed 0.4 m/s, sideways 0.16", "0, 0.8, -1.55"))
 
 
 @pytest.mark.parametrize(
