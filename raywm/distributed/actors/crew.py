@@ -33,7 +33,7 @@ class Crew:
         self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._code = ray.put(code)
         self.servers = [
-            RemoteServer.options(**layout.server_options(index, group)).remote(f"{name}/server-{index}", self._code)
+            RemoteServer.options(**layout.server_options(index, group)).remote(f"{name}/server-{index}", [self._code])
             for index in range(layout.servers)
         ]
         self._name = name

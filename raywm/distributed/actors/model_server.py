@@ -18,7 +18,6 @@ from raywm.distributed.actors.gauges import label
 from raywm.distributed.actors.placement import assigned_device
 from raywm.models.inference import Arrays, LocalModels, ModelRef
 from raywm.rollouts.pool import one_thread
-from raywm.user_code import Code
 
 T = TypeVar("T")
 MOST_WAITING = 64  # Requests that can join a batch. Ray holds back any others.
@@ -48,11 +47,12 @@ class ModelServer:
     while it is busy form the next batch, so none waits on a timer.
     """
 
-    def __init__(self, name: str, code: Code) -> None:
+    def __init__(self, name: str, code: list[Any]) -> None:
+        """`code` holds a reference to the user's code. Given bare, Ray would warn that a restart may not find it."""
         import torch
 
         torch.set_num_threads(1)
-        code.activate()  # A job may hold an object of the user's own class.
+        ray.get(code[0]).activate()  # A job may hold an object of the user's own class.
         self._name = name
         self._label = label(name)
         self._known: OrderedDict[ModelKey, ModelRef] = OrderedDict()

@@ -80,7 +80,7 @@ def server(monkeypatch):
     monkeypatch.setattr(ray, "get_gpu_ids", list)
     monkeypatch.setattr(ray, "get", lambda value: value)
     monkeypatch.setattr("torch.set_num_threads", lambda count: None)
-    server = model_server.ModelServer("expérience/seed0/server-0", Code())
+    server = model_server.ModelServer("expérience/seed0/server-0", [Code()])
     methods = {name: SimpleNamespace(remote=getattr(server, name)) for name in ("call", "introduce", "run")}
     server.handle = SimpleNamespace(**methods)
     return server
