@@ -21,6 +21,8 @@ RATES = {"actor_lr": FALLING, "critic_lr": FALLING}
 SHORT = {"random_steps": 8, "iteration_steps": 4, "envs": 1}
 MODEL = {"random_steps": 10, "refit_every": 5, "rollouts": {"starts": 20, "keep": 10, "length": 2}}
 MODEL["dynamics"] = {"hidden": [8], "networks": 3, "elites": 2, "first_batches": 4, "batches": 4, "lr": FALLING}
+UNROLLED = {name: MODEL[name] for name in ("random_steps", "refit_every", "dynamics")}
+UNROLLED |= {"gradient": "model", "unroll": {"steps": 2}}
 GENERATIONS = {"n_grad": 2, "learning_starts": 0, "update_every": 3, "lag": 0}
 LEARNERS = {
     "sac": tiny("sac", LEDGE, **SHORT, **RATES),
@@ -29,6 +31,7 @@ LEARNERS = {
     "mppve": tiny("mppve", LEDGE, **MODEL, **RATES),
     "mppve with a user's rule": tiny("mppve", RULED, **MODEL),
     "mppve with Hopper's rule": tiny("mppve", "Hopper-v5", **MODEL),
+    "mppve through the model": tiny("mppve", LEDGE, **UNROLLED),
     "cem-rl": tiny("cem-rl", LEDGE, **GENERATIONS, **RATES),
     "interleaved cem-rl": tiny("cem-rl", LEDGE, **GENERATIONS, update_style="td3_like"),
     "ppo": tiny("ppo", LEDGE, epochs=2),

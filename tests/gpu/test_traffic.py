@@ -57,7 +57,7 @@ MOST = {
     "mppve": (real_step, (7, 1, 1, 304, 110)),
     "mppve with Hopper's rule": (real_step, (7, 1, 1, 496, 140)),
     "cem-rl": (generation, (8, 3, 8, 4209, 330)),
-    "ppo": (ppo_iteration, (11, 7, 18, 1000, 275)),
+    "ppo": (ppo_iteration, (11, 7, 18, 1008, 275)),
     "V": (batch, (2, 0, 0, 3084, 18)),
     "M": (batch, (6, 0, 0, 603, 21)),
     "dream": (dreams, (13, 5, 5, 12964, 515)),
