@@ -82,7 +82,8 @@ class Display(StatusBoard):
         where = typed(run.path)
         commands = [f"resume {where}"] if unfinished else []
         if any(trial.policy_path("last").exists() for trial in run.trials):
-            commands += [f"eval {where}", f"export {where} --out policy.safetensors"]
+            judge = f"report {where} --out report.html" if run.trials[0].status().imagined else f"eval {where}"
+            commands += [judge, f"export {where} --out policy.safetensors"]
         winners = (run.path / "winner.yaml", run.path / "code" / "winner.yaml")
         commands += [f"launch {typed(path)}" for path in winners if path.exists()]
         # `make run` starts raywm from a virtual environment that is not on the PATH.

@@ -98,7 +98,7 @@ def colour(rank: int) -> str | None:
 
 def moving_axis(groups: list[Group], metric: str) -> str:
     """Real steps, unless they stand still for much of a seed's curve, as they do while a controller dreams."""
-    for x in ("env_steps", "imagined_steps"):
+    for x in ("imagined_steps",) if all(group.imagined for group in groups) else ("env_steps", "imagined_steps"):
         series = [seed.series(metric, x)[0] for group in groups for seed in group.seeds]
         if any(map(len, series)) and all(3 * np.count_nonzero(np.diff(each) == 0) <= len(each) for each in series):
             return x

@@ -1,5 +1,6 @@
 """How good a learned model is: its error on episodes that it was not fitted to, given only their actions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,14 +144,17 @@ def error_chart(model: Model, episodes: list[Episode]) -> Figure:
     axes.plot(ahead, errors.unchanged, "--", color=figures.COLOURS[1], label="nothing changes")
     axes.set_xlabel("decisions ahead")
     axes.set_ylabel("squared error " + ("of a pixel" if isinstance(model, FrameModel) else "/ variance"))
-    axes.set_yscale("log" if isinstance(model, VectorModel) and np.min(errors) > 0 else "linear")
+    axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
     return figure
 
 
-def side_by_side(model: Model, episodes: list[Episode]) -> Figure | Image.Image:
-    """The longest episode, and what the model expects of it from its first observation and its actions."""
+def side_by_side(model: Model, episodes: list[Episode], columns: Sequence[str] = ()) -> Figure | Image.Image:
+    """The longest episode, and what the model expects of it from its first observation and its actions.
+
+    `columns` are those of the logs, which name the observation's numbers if there is one for each.
+    """
     episode = max(episodes, key=lambda each: len(each.actions))
     steps = min(len(episode.actions), HORIZON if isinstance(model, FrameModel) else SHOWN_STEPS)
     real = episode.observations[: steps + 1]
@@ -164,6 +168,7 @@ def side_by_side(model: Model, episodes: list[Episode]) -> Figure | Image.Image:
         for leaf in leaves(model.observation_space)
         for index in range(leaf.stop - leaf.start)
     ]
+    names = list(columns) if len(columns) == len(names) else names
     shown = np.argsort(np.ptp(real, axis=0) == 0, kind="stable")[:SHOWN_NUMBERS]  # Those that move come first.
     figure = Figure((5.2, 0.8 + 0.8 * len(shown)))
     places = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]

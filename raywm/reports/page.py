@@ -223,7 +223,7 @@ def _model(algorithm: str, groups: list[Group], media: _Media, clips: bool | Non
             episodes = open_loop.played_episodes(exhibits.subject_of(seed))
         chart = open_loop.error_chart(model, episodes)
         shown.append({"title": f"Open-loop error, {seed.name}", "url": media.figure(chart)})
-        pair = open_loop.side_by_side(model, episodes)
+        pair = open_loop.side_by_side(model, episodes, seed.settings.get("data.observations", ()))
         title = "A real episode, and the same actions in the model"
         if isinstance(pair, Figure):
             shown.append({"title": title, "url": media.figure(pair)})

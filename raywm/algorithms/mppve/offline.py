@@ -16,6 +16,7 @@ from raywm.data.logs import Log
 from raywm.models.inference import ModelRef, version_of
 from raywm.models.optimiser import set_lr
 from raywm.models.torch_state import seeded, threads
+from raywm.policies.policy import Policy
 from raywm.rollouts.pool import Future
 from raywm.rollouts.scoring import Arena
 from raywm.schedules import Schedule
@@ -99,8 +100,13 @@ class OfflineMPPVE(OffPolicy):
     def actor_parameters(self) -> np.ndarray:
         return self.learner.actor_parameters()
 
+    def policy(self) -> Policy | None:  # type: ignore[override]
+        """A budget that ends during the fit must not leave an untrained one to be deployed."""
+        return super().policy() if self.judges else None
+
     def start_evaluation(self) -> Future[Evaluation] | None:  # type: ignore[override]
-        if not self.judges or not self.updates:
+        policy = self.policy()
+        if not (policy and self.judges and self.updates):
             return None
         if self._dream is None:
             longest = self.described.world.max_steps
@@ -111,7 +117,6 @@ class OfflineMPPVE(OffPolicy):
             self._dream = Modelled(
                 model, len(self.judges["parameters"]), starts, limits, longest, self.termination.rule
             )
-        policy = self.policy()
         arena = Arena(self._dream, policy.network, policy.normaliser)
         return self.start_validating(arena, policy.parameters, block=self._dream.width)
 

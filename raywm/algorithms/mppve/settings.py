@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from raywm import user_code
@@ -28,9 +27,7 @@ from raywm.worlds.settings import laid_over
 LONGEST_ROLLOUT = 1000
 BLOCK = 5120  # The rollouts in one job of imagination.
 LEAST_LOGGED = 100  # Steps.
-STEPS_A_BATCH = 8  # With no environment, the fit has a batch for this many logged steps,
-OFFLINE_BATCHES = (3000, 20_000)  # within these limits.
-# The defaults under `gradient: model`, and those that come on top with no environment.
+# The defaults under `gradient: model`.
 UNROLLED: Tree = {
     "policy": {"hidden": [128, 128]},
     "critic": {"hidden": [128, 128]},
@@ -42,12 +39,14 @@ UNROLLED: Tree = {
     "tau": 0.02,
     **dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), 1e-3),
 }
-OFFLINE: Tree = {
-    "gradient": "model",
-    "penalty": 10.0,
-    "eval": {"episodes": 100},
-    "dynamics": {"networks": 5, "elites": 4, "lr": 3e-3},
-}
+
+
+def offline_defaults(steps: int) -> Tree:
+    """With no environment. More logged steps support a wider model and a longer fit."""
+    width = 128 if steps < 50_000 else 256
+    fit = {"hidden": [width] * 3, "lr": 0.384 / width, "first_batches": min(max(steps // 8, 3000), 20_000)}
+    dynamics = {"networks": 5, "elites": 4, **fit}
+    return {"gradient": "model", "penalty": 10.0, "eval": {"episodes": 100}, "dynamics": dynamics}
 
 
 class DynamicsSettings(Settings):
@@ -162,8 +161,7 @@ class MPPVEExperiment(SoftExperiment):
         if lacks_env(given):
             logs = open_log(LogSettings.parse(with_path(given["data"]), "data"))
             given = with_absent_env(given, *logs.spaces(), logs.longest_episode)
-            batches = int(np.clip(logs.steps // STEPS_A_BATCH, *OFFLINE_BATCHES))
-            given = laid_over({"dynamics": {"first_batches": batches}}, laid_over(OFFLINE, given))
+            given = laid_over(offline_defaults(logs.steps), given)
         return super().with_defaults_from_inputs(given)
 
     @model_validator(mode="before")
