@@ -54,6 +54,8 @@ bench: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.against_revision
 	tests/loopback $(BIN)/python -m benchmarks.cem_rl_speed --episode 25 --workers 2
 	$(BIN)/python -m benchmarks.mppve_speed
+	$(BIN)/python -m benchmarks.log_loading
+	$(BIN)/python -m benchmarks.from_logs pendulum --set stop.iterations=10
 	$(BIN)/python -m benchmarks.learner_speed
 	tests/loopback $(BIN)/python -m benchmarks.driver_cost
 	tests/loopback $(BIN)/python -m benchmarks.slow_simulator

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -52,6 +53,8 @@ class LogFile:
             raise InputError(f"{settings.path} has no step from one row to another: every episode is one row.", "data")
         self._require_finite(self._actions, self._is_step)
         self._require_finite(self._rewards, self._is_step)
+        # This object outlives the launch's checks, and the table is most of its memory.
+        self._file = replace(self._file, table=self._file.table.schema.empty_table())
 
     def _find_columns(self) -> None:
         present = self._file.names

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -145,19 +145,21 @@ def _read_csv(path: Path, start: bytes, wanted: Collection[str]) -> TableFile:
     delimiter = max("\t;,", key=re.sub('"[^"]*"', "", lines[header]).count)
     written, *rows = csv.reader(lines[header : header + 1000], delimiter=delimiter)
     names = [name.strip() for name in written]
-    mark = _decimal_mark([cell for row in rows for cell in row], delimiter)
-    options: dict[str, Any] = {"include_columns": _present(path, names, wanted), "strings_can_be_null": True}
+    cells = [cell for row in rows for name, cell in zip(names, row, strict=False) if name in wanted]
+    mark = _decimal_mark(cells, delimiter)
+    present = _present(path, names, wanted)
     table = pyarrow.csv.read_csv(
         path,
         # On one thread, Arrow's own messages give the row.
         pyarrow.csv.ReadOptions(use_threads=False, skip_rows=header + 1, column_names=names, encoding=encoding),
         pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(decimal_point=mark, null_values=[""], **options),
+        pyarrow.csv.ConvertOptions(
+            include_columns=present, decimal_point=mark, null_values=[""], strings_can_be_null=True
+        ),
     )
     filled = np.any([column.is_valid().to_numpy() for column in table.columns], 0)
-    return TableFile(
-        path, names, table if filled.all() else table.filter(filled), np.flatnonzero(filled) + header + 2, mark
-    )
+    row_numbers = np.flatnonzero(filled) + header + 2
+    return TableFile(path, names, table if filled.all() else table.filter(filled), row_numbers, mark)
 
 
 def _encoding(start: bytes) -> str:

@@ -101,6 +101,12 @@ def test_the_penalty_is_the_disagreement_and_the_judges_are_apart(ledge, tmp_pat
     torch.testing.assert_close(plain.rewards - penalised.rewards, 3 * usual * plain.disagreement)
 
 
+def test_a_budget_that_ends_in_the_fit_leaves_no_untrained_policy(ledge, launch, monkeypatch):
+    monkeypatch.setattr("raywm.algorithms.mppve.offline.SLICE_BATCHES", 2)
+    with pytest.raises(InputError, match="has no policy yet"):
+        launch(from_vectors(ledge, iterations=1, batches=5)).policy()
+
+
 def test_the_controller_never_trains_in_the_judge(chase, tmp_path):
     def trained(spoil):
         core = started(from_frames(chase), tmp_path / str(spoil))
@@ -159,8 +165,10 @@ def test_gradients_through_the_model_learn_online(launch):
 
 
 @pytest.mark.slow
-def test_workers_change_no_bit(ledge, launch, shared_ray):
-    experiment = from_vectors(ledge, batches=5)
+@pytest.mark.parametrize("online", [{}, {"env": LEDGE["env.id"], "gradient": "model", "refit_every": 10}])
+def test_workers_change_no_bit(online, ledge, launch, shared_ray):
+    experiment = from_vectors(ledge, batches=5) | online
+    experiment["dynamics"]["batches"] = 5
     alone, spread = launch(experiment), launch(experiment, {"workers": 1})
     assert last(alone) == last(spread)
-    assert column(alone, "imagined_eval_return") == column(spread, "imagined_eval_return")
+    assert alone.statuses()[0].eval_return == spread.statuses()[0].eval_return
