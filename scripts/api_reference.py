@@ -10,8 +10,7 @@ import raywm
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEAD = """# Python reference
 
-The names in `raywm`. [Python and notebooks](python.md) shows them in use. `make docs` writes this page from the
-docstrings, so make changes there.
+The names in `raywm`. [Python and notebooks](python.md) shows them in use.
 """
 METHODS = {
     "Run": ("metrics", "status", "ranking", "policy", "model", "evaluate", "plot", "video", "export"),
@@ -28,20 +27,22 @@ def _call(name: str, function: Any) -> str:
     return f"{name}{signature.replace(parameters=parameters, return_annotation=signature.empty)}"
 
 
-def _section(level: str, name: str, member: Any) -> str:
+def _section(name: str, member: Any) -> str:
     text = inspect.getdoc(member)
     if not text:
         raise ValueError(f"{name} is public, and has no docstring.")
-    call = f"```python\n{_call(name, member)}\n```\n\n" if inspect.isfunction(member) else ""
-    return f"{level} `{name}`\n\n{call}{text}\n"
+    call = _call(name, member) if inspect.isfunction(member) else None
+    if "." in name:  # A method is an item under its class.
+        return f"- `{call or name}`: {' '.join(text.split())}\n"
+    return f"## `{name}`\n\n" + (f"`{call}`\n\n" if call else "") + f"{text}\n"
 
 
 def _sections() -> Iterator[str]:
     for name in raywm.__all__:
         member = getattr(raywm, name)
-        yield _section("##", name, member)
+        yield _section(name, member)
         for method in METHODS.get(name, ()):
-            yield _section("###", f"{name}.{method}", getattr(member, method))
+            yield _section(f"{name}.{method}", getattr(member, method))
 
 
 def page() -> str:

@@ -28,9 +28,9 @@ class NetworkSettings(Settings):
     kind: Literal["linear", "mlp", "rnn", "lstm", "cnn"] | Reference = "mlp"
     """The kind of network, or `file.py:Name` for a torch module or a kind of your own."""
     hidden: Widths = (32,)
-    """Widths of the hidden or recurrent layers. A linear policy has none."""
+    """Widths of the hidden layers. A linear policy has none."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
-    """Activation of an MLP's or a CNN's hidden layers."""
+    """Activation of the hidden layers that are not recurrent."""
     squash: Literal["tanh", "clip"] = "tanh"
     """How outputs for bounded actions are brought into [-1, 1]."""
     bias: bool = True

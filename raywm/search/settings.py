@@ -71,7 +71,7 @@ class OpenESSettings(ScheduledSigma):
     sigma_decay: Decay = 0.999
     """Factor on `sigma` at each generation."""
     weight_decay: NonNegativeFloat = 0.005
-    """Pull toward zero, added to the gradient."""
+    """Pull toward zero: on the gradient, or for `cem` and `cma` as a penalty on the mean squared parameter."""
 
 
 class NESSettings(ScheduledSigma):

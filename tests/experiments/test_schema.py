@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,16 @@ def test_every_setting_is_explained():
     for name, definition in settings_schemas()[1].items():
         for key, field in definition["properties"].items():
             assert field.get("description"), f"{name}.{key} has no docstring"
-            assert f"{key}` |" in page
+            assert re.search(rf"[`.]{key}[`:]", page), f"{name}.{key} is not on the page"
+
+
+def test_a_shared_setting_stands_once_with_each_default():
+    page = settings_reference()
+    keys = re.findall(r"^- `(.*?)`", page, re.MULTILINE)
+    assert len(keys) == len(set(keys))
+    assert "- `batch_size` (mppve, sac, td3: `256`; cem-rl: `100`; ppo: `512`): " in page
+    assert "- `search.weight_decay` (`0`; openes: `0.005`): " in page
+    assert "- `policy.kind` (es, es-maml, ppo: `mlp`; world-models: `linear`): " in page
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.yaml")), ids=lambda path: path.stem)

@@ -29,9 +29,9 @@ from raywm.worlds.real.description import EnvDescription
 
 class MemberSettings(ActorSettings):
     hidden: ActorWidths = (400, 300)
-    """Widths of the actor's hidden layers."""
+    """Widths of the hidden layers. A linear policy has none."""
     activation: ActorActivation = "tanh"
-    """Activation of its hidden layers."""
+    """Activation of the hidden layers that are not recurrent."""
 
 
 class TD3CriticSettings(CriticSettings):
@@ -50,7 +50,7 @@ class PopulationSettings(CEMSettings):
 
 class CEMRLExperiment(DeterministicExperiment):
     policy: MemberSettings = MemberSettings()
-    """The actor."""
+    """The network that acts."""
     critic: TD3CriticSettings = TD3CriticSettings()
     """The critic, which all members share."""
     search: PopulationSettings = PopulationSettings()
@@ -60,7 +60,7 @@ class CEMRLExperiment(DeterministicExperiment):
     update_style: Literal["original", "td3_like", "scaled"] = "original"
     """For each member, after S steps: S/n_grad critic then S actor updates; S TD3 updates; or 2S/n_grad of those."""
     update_every: Updates = 1
-    """S is the previous generation's real steps over this. More than 1 saves time where the environment is cheap."""
+    """The S of `update_style` is the previous generation's real steps over this."""
     lag: int = Field(1, ge=0, le=1)
     """1 trains members while a generation plays, and they play in the next. 0 trains first, as the paper does."""
     learning_starts: Count = 10_000

@@ -40,7 +40,7 @@ MAX_EPISODES = 10_000_000
 
 class PolicySettings(InitSettings, NetworkSettings):
     normalise: bool = True
-    """Standardise inputs by running statistics, which are frozen during a generation."""
+    """Standardise inputs by running statistics, which are frozen during an iteration."""
     initial_bias: tuple[float, ...] | None = None
     """The last layer's bias at the start, one number for each output. Default: zeros."""
     sample: bool | Literal["auto"] = "auto"

@@ -54,9 +54,9 @@ CRITICS = {
 
 class ActorSettings(InitSettings):
     hidden: ActorWidths = (256, 256)
-    """Widths of the actor's hidden layers. With none, it is linear."""
+    """Widths of the hidden layers. A linear policy has none."""
     activation: ActorActivation = "relu"
-    """Activation of its hidden layers."""
+    """Activation of the hidden layers that are not recurrent."""
     squash: Literal["tanh", "clip"] = "tanh"
     """How its outputs are brought into [-1, 1]. `clip` is for a `policy.init` that was trained so."""
 
@@ -92,7 +92,7 @@ class CriticSettings(Settings):
 
 class OffPolicyExperiment(WithTasks, WarmStartable):
     policy: ActorSettings = ActorSettings()
-    """The actor."""
+    """The network that acts."""
     critic: CriticSettings = CriticSettings()
     """The critic."""
     gamma: Fraction = 0.99

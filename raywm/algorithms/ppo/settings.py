@@ -35,9 +35,9 @@ Activation = Literal["tanh", "relu", "elu"]
 
 class PPOPolicySettings(InitSettings, NetworkSettings):
     hidden: Widths = (64, 64)
-    """Widths of the hidden layers."""
+    """Widths of the hidden layers. A linear policy has none."""
     activation: Activation = "elu"
-    """Activation of an MLP's or a CNN's hidden layers."""
+    """Activation of the hidden layers that are not recurrent."""
     squash: Literal["tanh", "clip"] = "clip"
     """How outputs for bounded actions are brought into [-1, 1]."""
     normalise: bool = True
@@ -59,7 +59,7 @@ class PPOCriticSettings(Settings):
 
 class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     policy: PPOPolicySettings = PPOPolicySettings()
-    """The actor."""
+    """The network that acts."""
     critic: PPOCriticSettings = PPOCriticSettings()
     """The critic."""
     envs: Size = 64
