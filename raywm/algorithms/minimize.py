@@ -67,7 +67,7 @@ class Minimization(Experiment):
         return Box(start, np.array(low), np.array(high), scale * np.array(self.steps))
 
     def describe(self) -> Any:
-        return SimpleNamespace(note="a plain function")
+        return SimpleNamespace(note="a plain function", suggested={})
 
     def completed(self, threads: int) -> Self:
         return self
