@@ -16,9 +16,10 @@ Fields = dict[str, Tree]  # One key's field, by owner.
 
 _HEAD = """# Settings
 
-This page lists every key of an [experiment file](experiments.md). Brackets give its default, and the algorithms or search
-methods that have it if not all do. A key with no default is unset. A [schedule](experiments.md#schedules) has `env_steps` or
-`iterations`. Groups of keys come last. `raywm check` and the [schema](experiments.md#editors) know each key's type and range.
+This page lists every key of an [experiment file](experiments.md), with the groups of keys last. Brackets give a key's
+default, and the algorithms or search methods that have it if not all do. A key with no default is unset.
+A [schedule](experiments.md#schedules) has `env_steps` or `iterations`. `raywm check` and the
+[schema](experiments.md#editors) know each key's type and range.
 """
 _EVERY, _SEVERAL = "Every algorithm", "Several algorithms"
 _OWN = "file.py:Name"
@@ -130,10 +131,9 @@ def _section(heading: str, settings: dict[str, Fields]) -> str:
     owners = {owner for key, fields in settings.items() if key != group for owner in fields}
     lines = defaultdict(list)  # Keys that read the same, such as `tasks.mass` and `tasks.test.mass`, share a line.
     for key, fields in settings.items():
-        if key == group:
-            everyone = set(ALGORITHMS)
-        else:
-            everyone = set(fields) if key.startswith("search.method") else owners
+        everyone = set(ALGORITHMS) if key == group else owners
+        if key.startswith("search.method"):  # Its name says which method it is for.
+            everyone = set(fields)
         lines[_entry(fields, everyone)].append(f"`{key}`")
     return f"## {heading}\n\n" + "".join(f"- {', '.join(keys)}{entry}\n" for entry, keys in lines.items())
 
