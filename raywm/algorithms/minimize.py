@@ -67,7 +67,7 @@ class Minimization(Experiment):
         return Box(start, np.array(low), np.array(high), scale * np.array(self.steps))
 
     def describe(self) -> Any:
-        return SimpleNamespace(note="a plain function", suggested={})
+        return SimpleNamespace(note="a plain function", notes=(), suggested={}, has_privileged=False)
 
     def completed(self, threads: int) -> Self:
         return self
