@@ -1,6 +1,6 @@
 """The shipped batch file on a real Slurm, with a controller and two nodes that are namespaces.
 
-Run it only on a machine that you can lose: see "The test cluster" in docs/clusters.md.
+Run it only on a machine that you can lose: see "The test cluster" in CONTRIBUTING.md.
 """
 
 import json
