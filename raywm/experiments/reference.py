@@ -86,7 +86,7 @@ def _default(field: Tree) -> str:
 def _meaning(field: Tree) -> str:
     """The description, with the choices that neither it nor the default names."""
     text = " ".join(field["description"].split())
-    choices = []
+    choices: list[object] = []
     for branch in _branches(field):
         choices += branch.get("enum", [branch["const"]] if "const" in branch else [])
     if choices and any(branch.get("type") == "boolean" for branch in _branches(field)):
