@@ -30,7 +30,6 @@ class Settings(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         ser_json_inf_nan="constants",  # Kwargs may be infinite, and must still be so when a run's record is read.
-        use_attribute_docstrings=True,
         validate_by_name=True,
         serialize_by_alias=True,
         defer_build=True,

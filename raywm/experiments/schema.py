@@ -1,7 +1,12 @@
 """The JSON Schema of experiment files, made from the settings classes."""
 
+import ast
 import copy
+import functools
+import inspect
+import itertools
 import json
+from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
@@ -16,9 +21,36 @@ SEEDS = "One trial for each of these seeds, in place of `seed`."
 TUNE = "How search spaces are searched."
 
 
-class _Untitled(GenerateJsonSchema):
+class _Described(GenerateJsonSchema):
+    """Docstrings in place of titles. Pydantic would read them on import, which doubles the time to start a command."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def model_schema(self, schema: Any) -> Tree:
+        described = super().model_schema(schema)
+        kind = schema["cls"]
+        for name, field in kind.model_fields.items():
+            owner = next(each for each in kind.__mro__ if name in inspect.get_annotations(each))
+            if text := _docstrings(owner).get(name):
+                described["properties"][field.alias or name]["description"] = text
+        return described
+
+
+@functools.cache
+def _classes_in(file: str) -> dict[str, ast.ClassDef]:
+    module = ast.parse(Path(file).read_bytes())
+    return {node.name: node for node in module.body if isinstance(node, ast.ClassDef)}
+
+
+def _docstrings(kind: type) -> dict[str, str]:
+    """By field, the string that follows it."""
+    found = {}
+    for pair in itertools.pairwise(_classes_in(inspect.getfile(kind))[kind.__name__].body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
 
 
 def name_of(reference: Tree) -> str:
@@ -30,7 +62,7 @@ def settings_schemas() -> tuple[dict[str, str], Tree]:
     classes = {name: user_code.resolve(entry.experiment, "algorithm") for name, entry in ALGORITHMS.items()}
     classes |= {"shared": Experiment, "tune": TuneSettings}
     references, whole = models_json_schema(
-        [(each, "validation") for each in classes.values()], schema_generator=_Untitled
+        [(each, "validation") for each in classes.values()], schema_generator=_Described
     )
     return {name: name_of(references[each, "validation"]) for name, each in classes.items()}, whole["$defs"]
 
