@@ -21,6 +21,7 @@ from raywm.policies.frames import BYTE_RANGE, FrameSettings, pick
 from raywm.policies.image_parts import large_parts
 from raywm.reports.clock import StepCounter
 from raywm.reports.encoding import FrameWriter, encoder
+from raywm.reports.meshes import coarse_meshes
 from raywm.reports.output import destination, replacing
 from raywm.rollouts.pool import one_thread
 from raywm.runs.evaluation import Subject, episode_errors, open_subject
@@ -73,9 +74,10 @@ def record(
         raise InputError(f"--dream needs a world-models policy, and {trained} trained this one. Leave it out.")
     starts = seeds.episodes(seed, seeds.Purpose.TEST, episodes).tolist()
     with replacing(path) as partial, episode_errors(), open_to_film(subject, render=not dream) as world, one_thread():
-        # A policy that reads rendered frames must see them as it did in training.
-        if not policy.needs_render:
-            _lighten(world)
+        model = _model_to_lighten(world, subject)
+        if model:
+            # A smaller shadow map and no multisampling make frames four times as fast.
+            model.vis.quality.shadowsize, model.vis.quality.offsamples = 1024, 0
         clock = StepCounter(world)
         held = policy.frames.action_repeat if dream and policy.frames else 1
         stride = held * math.ceil(clock.rate / held / MOST_FPS)
@@ -106,11 +108,11 @@ def open_to_film(subject: Subject, render: bool = True) -> Iterator[gym.Env]:
     raise InputError(f"cannot render {subject.env.id} (MUJOCO_GL is {chosen}): {cause}\n{_GL_REMEDY}")
 
 
-def _lighten(env: gym.Env) -> None:
-    """On a CPU, a smaller shadow map and no multisampling make MuJoCo's frames four times as fast."""
-    looks = getattr(getattr(env.unwrapped, "model", None), "vis", None)
-    if looks and os.environ.get("MUJOCO_GL") == "osmesa":
-        looks.quality.shadowsize, looks.quality.offsamples = 1024, 0
+def _model_to_lighten(env: gym.Env, subject: Subject) -> Any:
+    """MuJoCo's model, if a CPU draws it. A policy that reads rendered frames must see them as it did in training."""
+    model = getattr(env.unwrapped, "model", None)
+    is_slow = hasattr(model, "vis") and os.environ.get("MUJOCO_GL") == "osmesa"
+    return model if is_slow and not subject.policy.needs_render else None
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,10 @@ class _Camera:
                 if dreamer:
                     frame = dreamer.picture(env.render() if policy.needs_render else observation)
                 else:
-                    frame = _enlarged(_picture(env, observed, observation, self.subject.env.id))
+                    # The first picture makes the renderer.
+                    model = None if written else _model_to_lighten(env, self.subject)
+                    with coarse_meshes(model) if model else contextlib.nullcontext():
+                        frame = _enlarged(_picture(env, observed, observation, self.subject.env.id))
                 for _ in range(due - written):
                     self.sink(frame)
                 written = due
