@@ -60,3 +60,47 @@ def test_beyond_its_rules_the_general_path_is_used_and_named(settings, reason):
     described = describe(EnvSettings(id="Hopper-v5", **settings))
     assert described.world.simulator_name == "gymnasium"
     assert reason in described.note
+
+
+STACK = {"id": "FrameStackObservation", "kwargs": {"stack_size": 3}}
+DELAY = {"id": "DelayObservation", "kwargs": {"delay": 2}}
+CLIP = {"id": "ClipReward", "kwargs": {"max_reward": 0.9}}
+RESCALE = {"id": "RescaleAction", "kwargs": {"min_action": 0.0, "max_action": 3.0}}
+ONBOARD = {"id": "FilterObservation", "kwargs": {"filter_keys": ["onboard"]}}
+
+
+@pytest.mark.parametrize(
+    ("env", "tasks", "tolerance"),
+    [
+        ({"id": "Hopper-v5", "wrappers": [RESCALE, "TimeAwareObservation", "ClipAction", STACK]}, None, 1e-5),
+        ({"id": "Hopper-v5", "wrappers": [DELAY, CLIP]}, {"mass": [0.5, 2], "oracle": True}, 1e-5),
+        ({"id": "raywm/quadruped.xml", "wrappers": ["ClipAction", STACK, CLIP]}, {"velocity": [0, 1]}, 0),
+        ({"id": "raywm/quadruped.xml", "kwargs": {"task": "joystick"}, "wrappers": [ONBOARD, STACK]}, None, 0),
+    ],
+)
+def test_wrappers_over_a_batch_give_gymnasiums_episodes(env, tasks, tolerance):
+    def play(simulator):
+        described = describe(EnvSettings(**env, max_steps=30, simulator=simulator), tasks and TaskSettings(**tasks))
+        assert ("over a batch" in described.note) == (simulator == "auto")
+        world, rng, steps = described.world.open(LocalModels()), np.random.default_rng(0), []
+        for seeds in (np.array([4, 8]), np.array([12, 16, 20])):
+            steps.append([world.reset(seeds, seeds), 0, False, False])
+            live = np.ones(len(seeds), bool)
+            while live.any():
+                steps.append(world.step(rng.uniform(-1.5, 1.5, (live.sum(), described.actions.size)).astype("f4")))
+                live = ~(steps[-1][2] | steps[-1][3])
+                world.keep(live)
+        return steps
+
+    for batched, plain in zip(play("auto"), play("gymnasium"), strict=True):
+        assert np.array_equal(batched[0], plain[0])
+        assert np.allclose(batched[1], plain[1], rtol=0, atol=tolerance)
+        assert np.array_equal(batched[2:], plain[2:])
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "tasks"),
+    [({"id": "MaxAndSkipObservation", "kwargs": {"skip": 2}}, None), (CLIP, TaskSettings(velocity=(0, 1)))],
+)
+def test_a_wrapper_that_a_batch_would_change_keeps_its_own_simulator(wrapper, tasks):
+    assert "(lockstep)" in describe(EnvSettings(id="Hopper-v5", wrappers=[wrapper]), tasks).note

@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from ctypes.util import find_library
 from types import ModuleType
 from typing import Any
@@ -29,7 +29,7 @@ from raywm.worlds.real.absent import Absent
 from raywm.worlds.real.guarded import Guarded, layers
 from raywm.worlds.real.mujoco import entry
 from raywm.worlds.real.tasks import Tasks
-from raywm.worlds.settings import EnvSettings, TaskSettings
+from raywm.worlds.settings import EnvSettings, TaskSettings, WrapperSettings
 
 Factory = Callable[..., Any]
 # Environments that RLlib gave as Python objects, by the id that stands for them. Pools carry them to workers.
@@ -50,15 +50,20 @@ def make_env(settings: EnvSettings, tasks: TaskSettings | None = None, render: b
         with _blamed_on(settings, "env.id", settings.kwargs), warnings.catch_warnings(action="ignore"):
             env = _bare(settings, factory, render_mode)
         entry.set_time_limit(env, settings.max_steps)
-        for wrapper in settings.wrappers:
-            with _blamed_on(settings, "env.wrappers", wrapper.kwargs):
-                kind = _wrapper(wrapper.id)
-                env = kind(env, **user_code.as_written(wrapper.kwargs, kind))
-            if not isinstance(env, gym.Env):
-                raise InputError(f"{wrapper.id} gave a {type(env).__name__}, not a gymnasium.Env.", "env.wrappers")
+        env = wrap(env, settings, settings.wrappers)
         if not is_gymnasiums_own(settings):
             env = Guarded(env, {"module": _module_of(settings.id), "factory": factory})
         return Tasks(env, tasks) if tasks else env
+
+
+def wrap(env: gym.Env, settings: EnvSettings, wrappers: Iterable[WrapperSettings]) -> gym.Env:
+    for wrapper in wrappers:
+        with _blamed_on(settings, "env.wrappers", wrapper.kwargs):
+            kind = _wrapper(wrapper.id)
+            env = kind(env, **user_code.as_written(wrapper.kwargs, kind))
+        if not isinstance(env, gym.Env):
+            raise InputError(f"{wrapper.id} gave a {type(env).__name__}, not a gymnasium.Env.", "env.wrappers")
+    return env
 
 
 def time_limit(env: gym.Env) -> int | None:

@@ -16,6 +16,7 @@ from raywm.worlds.real.mujoco.rules import RULES, beyond_rules
 from raywm.worlds.real.simulator import UNKNOWN_ENV, EnvRequest, Simulator
 from raywm.worlds.real.tasks import Tasks
 from raywm.worlds.real.vector import OneOfMany, VectorWorld
+from raywm.worlds.real.wrapped_batch import OF_ACTIONS, OF_OUTCOMES, WrappedTask
 
 KEY = "env.simulator"
 HARMLESS_WRAPPERS = (Guarded, Tasks, TimeLimit, OrderEnforcing, PassiveEnvChecker)
@@ -94,9 +95,32 @@ class BatchedMujoco:
             task = cache[Locomotion]
         else:
             task = cache[Locomotion] = Locomotion(env.unwrapped, RULES[request.env.id])
+        if request.env.wrappers:
+            task = cache[WrappedTask] = cache.get(WrappedTask) or WrappedTask(task, request)
         kind = RestartingWorld if request.lasting and can_restart_rows(task) else MujocoWorld
         world = kind(task, family, request.max_steps, cache, self._integrator)
         return world if request.env.id in RULES else _guarded(world, request)
+
+
+class WrappedMujoco(Gymnasium):
+    """The general path, with one batch below the wrappers. A lasting world has one row, so it would gain nothing."""
+
+    @staticmethod
+    def suits(request: EnvRequest) -> bool:
+        *wrappers, _ = layers(request.plain_env)
+        found = [type(wrapper).__name__ for wrapper in wrappers if not isinstance(wrapper, HARMLESS_WRAPPERS)]
+        named = [wrapper.id for wrapper in reversed(request.env.wrappers)]
+        if not named or found != named or not set(named) <= {*OF_ACTIONS, *OF_OUTCOMES} or request.frames:
+            return False
+        if request.env.id in RULES:
+            # Gymnasium's reward for a goal is added outside the wrappers, and a batch's inside.
+            has_goals = request.tasks and (request.tasks.direction or request.tasks.velocity)
+            return not has_goals and not beyond_rules(request.env.kwargs)
+        task = entry.mujoco_task(request.plain_env)
+        return task is not None and not task.overrides_gymnasium
+
+    def open(self, request: EnvRequest) -> World:
+        return super().open(request) if request.lasting else BatchedMujoco().open(request)
 
 
 @dataclass
@@ -212,6 +236,8 @@ def choose_simulator(request: EnvRequest) -> ChosenSimulator:
         if not obstacle:
             return ChosenSimulator(name, simulator, f"tuned path ({name})")
         passed_over = f", not {name} because {obstacle}"
+    if wanted == "auto" and _runs_in_lockstep(request) and WrappedMujoco.suits(request):
+        return ChosenSimulator("gymnasium", WrappedMujoco(), f"general path (wrappers over a batch){passed_over}")
     if _runs_in_lockstep(request):
         return ChosenSimulator("gymnasium", Gymnasium(), f"general path (lockstep){passed_over}")
     return ChosenSimulator("gymnasium", Gymnasium(width=1), f"general path (one instance a process){passed_over}")
