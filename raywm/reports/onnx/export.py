@@ -11,6 +11,7 @@ from raywm.errors import InputError
 from raywm.policies.network import Network
 from raywm.policies.normaliser import CLIP, Normaliser
 from raywm.policies.policy import Policy
+from raywm.reports.onnx import vision
 from raywm.reports.onnx.graph import Graph
 from raywm.reports.onnx.spaces import act, choose, effect, observe
 from raywm.spaces import Actions
@@ -80,11 +81,10 @@ def _see_and_decide(
     graph: Graph, policy: Policy, actions: Actions, own: list[int], rendered: np.ndarray | None
 ) -> tuple[str, list[str], list[int]]:
     """`Policy.act` with V and M. The state is a count of steps, the held outputs, z, h, c, and C's own memory."""
-    from raywm.reports.onnx import vision
-
     assert policy.vision and policy.frames
-    model = policy.world_model
-    widths = [1, actions.size, model.sizes.latent, model.sizes.hidden, model.sizes.hidden, *own]
+    model = policy.vision["model"]
+    sizes = model["sizes"]
+    widths = [1, actions.size, sizes["latent"], sizes["hidden"], sizes["hidden"], *own]
     frames = vision.prepare(graph, policy, rendered)
     steps, *before = _state(graph, widths)
     held, z, h, c, *memory = before

@@ -26,7 +26,7 @@ def model_to_onnx(model: Model, policy: Policy, rendered: np.ndarray | None) -> 
     if isinstance(model, VectorModel):
         _ensemble(graph, model)
     else:
-        latent = vision.look(graph, model.networks, vision.prepare(graph, policy, rendered), sample=False)
+        latent = vision.look(graph, model.model, vision.prepare(graph, policy, rendered), sample=False)
         graph.output("latent", latent, np.float32, [model.sizes.latent])
         z = graph.input("z", np.float32, [model.sizes.latent])
         graph.output("frame", _decode(graph, model.networks.v, z), np.uint8, model.frames.shape)
@@ -104,7 +104,7 @@ def _memory(graph: Graph, model: FrameModel, z: str) -> None:
     m = model.networks.m
     action = _action(graph, model)
     before = [graph.input(name, np.float32, [sizes.hidden]) for name in "hc"]
-    h, c = vision.remember(graph, model.networks, z, action, *before)
+    h, c = vision.remember(graph, model.model, z, action, *before)
     shape = [sizes.mixtures, sizes.latent]
     parts = graph.split(_dense(graph, m.mixture, h), [sizes.mixtures * sizes.latent] * 3)
     logits, changes, log_stds = (graph.op("Reshape", part, [-1, *shape]) for part in parts)

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from raywm.errors import InputError
 from raywm.policies.frames import BYTE_RANGE, Reading, reading, resize
 from raywm.policies.image_parts import source_part
 from raywm.policies.policy import Policy
 from raywm.reports.onnx.graph import Graph
+from raywm.stored import Tree
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)  # ITU-R BT.601, as OpenCV has it.
 
@@ -65,21 +65,15 @@ def _kept(graph: Graph, images: str, how: Reading, shape: tuple[int, ...]) -> st
     return graph.op("Slice", arranged, starts, [stacked, how.channels, how.rows[1], how.columns[1]], [1, 2, 3, 4])
 
 
-def _array(tensor: Any) -> np.ndarray:
-    return tensor.detach().float().contiguous().numpy()
-
-
-def look(graph: Graph, model: Any, frames: str, sample: bool) -> str:
+def look(graph: Graph, model: Tree, frames: str, sample: bool) -> str:
     """`WorldModel.look`. A policy that samples z takes its standard normal draws as the input `noise`."""
-    latent = model.sizes.latent
+    latent = model["sizes"]["latent"]
+    weights = model["weights"]
     x = graph.op("Div", frames, 255.0)
-    for layer in model.v.encoder:
-        if isinstance(layer, nn.Conv2d):
-            x = graph.op("Conv", x, _array(layer.weight), _array(layer.bias), strides=list(layer.stride))
-        else:
-            x = graph.op({nn.ReLU: "Relu"}[type(layer)], x)
+    for layer in dict.fromkeys(name.rpartition(".")[0] for name in weights if name.startswith("v.encoder.")):
+        x = graph.op("Relu", graph.op("Conv", x, weights[f"{layer}.weight"], weights[f"{layer}.bias"], strides=[2, 2]))
     x = graph.op("Flatten", graph.op("Transpose", x, perm=[0, 2, 3, 1]))
-    posterior = graph.affine(x, _array(model.v.posterior.weight.T), _array(model.v.posterior.bias))
+    posterior = graph.affine(x, weights["v.posterior.weight"].T, weights["v.posterior.bias"])
     mean, log_variance = graph.split(posterior, [latent, latent])
     if not sample:
         return mean
@@ -87,9 +81,9 @@ def look(graph: Graph, model: Any, frames: str, sample: bool) -> str:
     return graph.op("Add", mean, graph.op("Mul", spread, graph.input("noise", np.float32, [latent])))
 
 
-def remember(graph: Graph, model: Any, z: str, action: str, h: str, c: str) -> tuple[str, str]:
+def remember(graph: Graph, model: Tree, z: str, action: str, h: str, c: str) -> tuple[str, str]:
     """`MDNRNN.advance`."""
-    lstm = model.m.lstm
-    weights = np.concatenate([_array(lstm.weight_ih_l0.T), _array(lstm.weight_hh_l0.T)])
-    gates = graph.affine(graph.join([z, action, h]), weights, _array(lstm.bias_ih_l0 + lstm.bias_hh_l0))
-    return graph.lstm(gates, c, model.sizes.hidden)
+    lstm = {name.removeprefix("m.lstm."): array for name, array in model["weights"].items()}
+    weights = np.concatenate([lstm["weight_ih_l0"].T, lstm["weight_hh_l0"].T])
+    gates = graph.affine(graph.join([z, action, h]), weights, lstm["bias_ih_l0"] + lstm["bias_hh_l0"])
+    return graph.lstm(gates, c, model["sizes"]["hidden"])
