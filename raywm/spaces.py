@@ -212,7 +212,9 @@ class Actions:
         # Unlike clip, fmax and fmin also turn NaN into a legal value.
         if self._unit:
             return np.fmin(np.fmax(inside, -1), 1, dtype=np.float32)
-        outside = np.fmin(np.fmax(np.nan_to_num(inside) * self.half_range + self.middle, self.low), self.high)
+        if not np.isfinite(inside).all():  # The test is much quicker than the repair.
+            inside = np.nan_to_num(inside)
+        outside = np.fmin(np.fmax(inside * self.half_range + self.middle, self.low), self.high)
         return (outside if np.dtype(self.space.dtype).kind == "f" else np.rint(outside)).astype(self.space.dtype)
 
     def inside(self, actions: np.ndarray) -> np.ndarray:  # [B, A] -> [B, A]

@@ -35,7 +35,8 @@ def _digest(table: pa.Table) -> bytes:
     for name, column in zip(table.column_names, table.columns, strict=True):
         digest.update(name.encode())
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            digest.update(np.nan_to_num(column.to_numpy().astype("<f8"), nan=-np.pi).tobytes())
+            values = np.asarray(column.to_numpy(), "<f8")
+            digest.update((values if np.isfinite(values).all() else np.nan_to_num(values, nan=-np.pi)).data)
         else:
             digest.update(json.dumps(column.to_pylist()).encode())
     return digest.hexdigest().encode()

@@ -52,7 +52,7 @@ class TrialFolder:
             # The trial has not started, or a power cut took the file. The checkpoints are the authority.
             written = {}
         identity = {"id": fresh.id, "configuration": fresh.configuration, "values": fresh.values}
-        status = TrialStatus.from_json(fresh.to_json() | written | identity)
+        status = TrialStatus.from_json(vars(fresh) | written | identity)
         return replace(status, state="done", reason="scheduler") if self.cut_mark.exists() else status
 
     def end_at(self, iteration: int) -> None:

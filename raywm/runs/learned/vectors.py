@@ -56,7 +56,7 @@ class VectorModel:
         batch of Dict or Tuple observations has a batch for each part, and its `spread` is flat.
         """
         flat = flat_batch(self.observation_space, observations, "observations")
-        inside = spaces.Actions(self.action_space).inside(flat_batch(self.action_space, actions, "actions"))
+        inside = self._actions.inside(flat_batch(self.action_space, actions, "actions"))
         if len(flat) != len(inside):
             raise InputError(f"got {len(flat)} observations and {len(inside)} actions. Give one action for each.")
         following, rewards, spread = self.expect(flat, inside)
@@ -66,6 +66,10 @@ class VectorModel:
 
     def expect(self, flat: np.ndarray, inside: np.ndarray) -> "Arrays":
         return self._call("expect", flat.astype(np.float32), inside.astype(np.float32))
+
+    @cached_property
+    def _actions(self) -> spaces.Actions:
+        return spaces.Actions(self.action_space)
 
     @cached_property
     def _call(self) -> Any:
