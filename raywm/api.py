@@ -10,8 +10,9 @@ from raywm import user_code
 from raywm.algorithms.experiment import Sizing
 from raywm.distributed.tuning import on_ray
 from raywm.errors import InputError, RunError
+from raywm.experiments import Source
 from raywm.experiments.overrides import Overrides
-from raywm.experiments.plan import Plan, Source
+from raywm.experiments.plan import Plan
 from raywm.notebook import NotebookDisplay, in_notebook
 from raywm.results import Run
 from raywm.runs.copies import is_uri

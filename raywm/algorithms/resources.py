@@ -5,6 +5,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from raywm import machine
 from raywm.errors import InputError
 from raywm.settings import Settings
+from raywm.user_code.guards import DEFAULT_DEADLINE
 
 
 class ResourceSettings(Settings):
@@ -14,7 +15,7 @@ class ResourceSettings(Settings):
     """Model servers for each trial. Default: one for every 8 workers, and from 1 to 8 on each GPU."""
     threads: int | None = Field(None, ge=1, le=1024)
     """Threads of a torch learner. Default: `OMP_NUM_THREADS`, or a trial's share of the cores, up to 4."""
-    deadline: PositiveFloat = 120.0
+    deadline: PositiveFloat = DEFAULT_DEADLINE
     """Seconds before a job counts as hung and runs again. It grows to ten times the slowest finished job."""
     worker_memory_mb: PositiveFloat = 4096.0
     """A worker that has grown past this is replaced between jobs."""

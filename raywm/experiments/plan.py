@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -20,8 +19,6 @@ from raywm.experiments.search_space import MAX_TRIALS, TuneSettings
 from raywm.user_code import Code, guards
 from raywm.worlds.real.description import EnvDescription
 from raywm.worlds.real.rehearsal import Findings, rehearse
-
-Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Plan:

@@ -8,19 +8,15 @@ from typing import Self
 
 import gymnasium as gym
 
-from raywm.algorithms.resources import ResourceSettings
 from raywm.errors import InputError
-from raywm.experiments.plan import Source
-from raywm.runs.loading import load_plan
+from raywm.experiments import Source
 from raywm.runs.run import Run, open_run
 from raywm.stored import Tree
 from raywm.user_code import Code
+from raywm.user_code.guards import DEFAULT_DEADLINE
 from raywm.worlds.real import make
 from raywm.worlds.real.absent import no_environment
-from raywm.worlds.real.rehearsal import rehearse
 from raywm.worlds.settings import EnvSettings, TaskSettings
-
-DEFAULT_DEADLINE: float = ResourceSettings.model_fields["deadline"].default
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,10 @@ class Recipe:
 
     @classmethod
     def of_experiment(cls, source: Source) -> Self:
+        # These bring in the algorithms, which a run's own environment does not need.
+        from raywm.runs.loading import load_plan
+        from raywm.worlds.real.rehearsal import rehearse
+
         plan = load_plan(source)
         first = plan.first
         envs = [(env, getattr(first, "tasks", None)) for env in (first.env, first.test_env)]

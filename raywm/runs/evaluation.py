@@ -14,13 +14,13 @@ import numpy as np
 
 from raywm import secrets, seeds, spaces, user_code
 from raywm.errors import InputError, RunError
+from raywm.experiments import Source
 from raywm.experiments.document import Document
 from raywm.experiments.overrides import Overrides, apply_overrides
-from raywm.experiments.plan import Source
 from raywm.infos import as_json, mean_info, numbers_in
 from raywm.policies.policy import Policy, names_code, with_network, with_network_of
 from raywm.rollouts.pool import one_thread
-from raywm.runs.environment import DEFAULT_DEADLINE, Recipe
+from raywm.runs.environment import Recipe
 from raywm.runs.run import Run, TrialFolder, open_run
 from raywm.runs.saved_policies import read_saved
 from raywm.search.shaping import lower_tail
@@ -43,7 +43,7 @@ class Subject:
     env: EnvSettings
     tasks: TaskSettings | None
     code: Code = field(default_factory=Code)
-    deadline: float = DEFAULT_DEADLINE
+    deadline: float = guards.DEFAULT_DEADLINE
     changes: Tree = field(default_factory=dict)  # By dotted key, where `env` differs from training's. It is masked.
 
     @property

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from raywm.errors import InputError
+from raywm.experiments import Source
 from raywm.experiments.document import Document, read_document
 from raywm.experiments.overrides import Overrides, apply_overrides, change_inputs
-from raywm.experiments.plan import Plan, Source
+from raywm.experiments.plan import Plan
 from raywm.experiments.python_values import PythonValues
 from raywm.experiments.shipped import FOLDER, find_experiment
 from raywm.runs.run import open_run

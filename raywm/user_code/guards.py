@@ -15,6 +15,8 @@ from raywm.errors import InputError, RunError
 from raywm.user_code import folder, variables
 from raywm.user_code.libraries import is_users_file
 
+DEFAULT_DEADLINE = 120.0  # Seconds.
+
 
 class Exited(Exception):
     """Stands for a SystemExit of the user's code, which would otherwise end raywm without a word."""

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from raywm import spaces, stored, upgrade
-from raywm.algorithms.world_models import reuse
 from raywm.errors import InputError
 from raywm.policies.frames import FrameSettings
 from raywm.policies.policy import read_policy
@@ -30,6 +29,8 @@ def read_model(trial: TrialFolder) -> tuple[Model, Tree]:
     policy = read_policy(trial.find_policy("last"))
     sizes = policy.observation_space, policy.action_space
     if policy.frames and policy.vision:
+        from raywm.algorithms.world_models import reuse
+
         path = trial.path / "data" / reuse.MODEL
         if path.is_file():
             saved = reuse.unpack_model(path.read_bytes(), path)
