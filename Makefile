@@ -60,7 +60,7 @@ bench: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.driver_cost
 	tests/loopback $(BIN)/python -m benchmarks.slow_simulator
 	tests/loopback $(BIN)/python -m benchmarks.minimize
-	$(BIN)/python -m benchmarks.report_speed
+	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.floors
 

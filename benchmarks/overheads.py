@@ -1,6 +1,5 @@
-"""How long the light commands take, and the memory of a generation of 256 members with 800,000 parameters."""
+"""The memory of a generation of 256 members with 800,000 parameters."""
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,15 +17,6 @@ env: {id: HalfCheetah-v5, max_steps: 5}
 stop: {iterations: 2}
 search: {method: openes, population: 256}
 """
-
-
-def seconds(*arguments: str) -> float:
-    times = []
-    for _ in range(5):
-        began = time.perf_counter()
-        subprocess.run([*RAYWM, *arguments], capture_output=True)
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
 
 
 def is_driver(title: str) -> bool:
@@ -62,13 +52,7 @@ def main() -> None:
         (file := Path(scratch, "large.yaml")).write_text(LARGE)
         idle = peaks("launch", str(file), "policy.kind=linear", "stop.iterations=20", "--out", f"{scratch}/idle")
         large = peaks("launch", str(file), "policy.hidden=[883, 883]", "--out", f"{scratch}/large")
-        commands = {
-            "`raywm --help`": ["--help"],
-            "`raywm list`": ["list"],
-            "`raywm status`": ["status", f"{scratch}/idle"],
-            "Refusing a misspelt key": ["launch", "swimmer-es", "search.sgima=1"],
-        }
-        measured = {name: f"{seconds(*command):.2f} s" for name, command in commands.items()}
+    measured = {}
     for role, peak in large.items():
         measured[f"The {role}'s peak memory"] = f"{peak:.0f} MB, against {idle[role]:.0f} MB"
     record_table("overheads", [{"What": name, "Measured": value} for name, value in measured.items()])
