@@ -28,6 +28,10 @@ from raywm.worlds.settings import EnvSettings, laid_over, named
 if TYPE_CHECKING:
     from raywm.algorithms.base import Algorithm, Host
 
+SLOW_STEP = 0.005  # Seconds. From here on, a real step costs as much as an update.
+EPISODES_BETWEEN_VALIDATIONS = 16  # For each worker, on a slow simulator.
+USUAL_EPISODE = 1000  # Steps, where no time limit can be seen.
+
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Budget = Annotated[int, Field(gt=0, lt=2**63)]
 EnvChanges = Annotated[dict[str, Any], BeforeValidator(named)]
@@ -274,9 +278,22 @@ class Experiment(Settings):
         """Measure the seconds that the learner takes for each real step."""
         return 0.0
 
+    @property
+    def episode_steps(self) -> int:
+        return self.described.world.max_steps or USUAL_EPISODE
+
+    def episodes_in_turn(self) -> float | None:
+        """How many episodes an iteration lasts, if the workers play while the learner trains."""
+        return None
+
     def fitted_to(self, step_seconds: float | None) -> Self:
         """With the choices made that depend on a real step's cost. A run records them, so they are made once."""
-        return self
+        episodes = self.episodes_in_turn()
+        if self.eval.every or not episodes or (step_seconds or 0) < SLOW_STEP:
+            return self
+        # A validation holds up the workers for a whole episode, so on a slow simulator it must be rare.
+        every = max(self.eval_every, round(EPISODES_BETWEEN_VALIDATIONS / episodes))
+        return self.model_copy(update={"eval": self.eval.model_copy(update={"every": every})})
 
     @abstractmethod
     def size(self, described: EnvDescription) -> Sizing:

@@ -117,6 +117,13 @@ def test_the_sizes_follow_the_cost_of_a_step(step_seconds, given, expected):
     assert (fitted.envs, fitted.segment_steps, fitted.block, fitted.lag) == expected
 
 
+def test_a_slow_simulator_is_validated_seldom_and_its_learner_has_one_thread():
+    settings = load_plan({"algorithm": "ppo", "env": "Pendulum-v1", "stop": {"iterations": 1}}).first
+    slow, quick = (settings.fitted_to(seconds).completed(4) for seconds in (0.01, 1e-4))
+    assert (slow.eval.every, slow.resources.threads) == (16 * 200 // 32, 1)
+    assert (quick.eval.every, quick.resources.threads) == (None, 4)
+
+
 @pytest.mark.parametrize(
     ("env", "changes", "message"),
     [

@@ -3,7 +3,7 @@
 import math
 import os
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -42,10 +42,7 @@ BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 Updates = Annotated[int, Field(ge=1, le=1000)]
 ActorWidths = Annotated[tuple[Width, ...], Field(max_length=32)]
 ActorActivation = Literal["tanh", "relu", "elu"]
-SLOW_STEP = 0.005  # Seconds. From here on, a real step costs as much as an update.
-EPISODES_BETWEEN_VALIDATIONS = 16  # For each worker, on a slow simulator.
 ACTOR_RISES = (2, 10)  # Under `policy.init`, its rate rises from 0 between these multiples of the warm-up.
-USUAL_EPISODE = 1000  # Steps, where no time limit can be seen.
 CRITICS = {
     "mlp": "raywm.models.twin_critic:TwinCritic",
     "categorical": "raywm.models.categorical_critic:CategoricalCritic",
@@ -136,18 +133,6 @@ class OffPolicyExperiment(WithTasks, WarmStartable):
         if self.starts_from_policy and self.warm_up_steps:
             share = float(np.interp(clock.env_steps / self.warm_up_steps, ACTOR_RISES, (0, 1)))
         return share * rate_at(rate, clock)
-
-    @abstractmethod
-    def episodes_in_turn(self) -> float | None:
-        """How many episodes an iteration lasts, if the workers play while the learner trains."""
-
-    def fitted_to(self, step_seconds: float | None) -> Self:
-        """A validation holds up the workers for a whole episode, so on a slow simulator it must be rare."""
-        episodes = self.episodes_in_turn()
-        if self.eval.every or not episodes or (step_seconds or 0) < SLOW_STEP:
-            return self
-        every = max(self.eval_every, round(EPISODES_BETWEEN_VALIDATIONS / episodes))
-        return self.model_copy(update={"eval": self.eval.model_copy(update={"every": every})})
 
     def time_learning(self) -> float:
         cold = self.model_copy(update={"policy": self.policy.model_copy(update={"init": None})})
@@ -335,8 +320,7 @@ class StepwiseExperiment(OffPolicyExperiment):
 
     def episodes_in_turn(self) -> float | None:
         pacing = self.pacing(self.described)
-        length = self.described.world.max_steps or USUAL_EPISODE
-        return pacing.steps / pacing.envs / length if pacing.envs > 1 else None
+        return pacing.steps / pacing.envs / self.episode_steps if pacing.envs > 1 else None
 
 
 class BaselineExperiment(StepwiseExperiment):

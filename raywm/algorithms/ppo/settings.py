@@ -114,7 +114,11 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
         steps = 512 if costly else 4096
         envs = self.envs if "envs" in self.model_fields_set else chosen["envs"]
         chosen["segment_steps"] = max(16, steps // envs)
-        return self.model_copy(update={key: chosen[key] for key in chosen.keys() - self.model_fields_set})
+        sized = self.model_copy(update={key: chosen[key] for key in chosen.keys() - self.model_fields_set})
+        return super(PPOExperiment, sized).fitted_to(step_seconds)
+
+    def episodes_in_turn(self) -> float | None:
+        return self.segment_steps / self.episode_steps
 
     def completed(self, threads: int) -> Self:
         """Under a lag the workers need the other cores, and threads that wait for a busy core slow each other down."""
