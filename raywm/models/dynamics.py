@@ -61,7 +61,16 @@ class Dynamics:
 
     def forecast(self, observations: Tensor, actions: Tensor) -> Forecast:
         """Every row goes through every network, and gradients reach the observations and the actions."""
-        outputs = self._all(self._inputs(observations, actions))
+        return self._read(self._all(self._inputs(observations, actions)))
+
+    def forecast_dealt(self, observations: Tensor, actions: Tensor, order: Tensor) -> Forecast:
+        """As one network's forecast. The rows are dealt to the elites in a shuffled `order`, so each meets only one."""
+        rows = len(order)
+        hands = functional.pad(order, (0, -rows % len(self.elites))).view(len(self.elites), -1)
+        outputs = self._all(self._inputs(observations, actions)[hands])
+        return self._read(outputs.flatten(0, 1).index_select(0, order.argsort())[None])
+
+    def _read(self, outputs: Tensor) -> Forecast:
         size = len(self.target_mean)
         has_head = outputs.shape[-1] > 2 * size
         endings = outputs[..., -1].sigmoid() if has_head else torch.zeros_like(outputs[..., -1])

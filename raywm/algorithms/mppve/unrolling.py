@@ -79,12 +79,18 @@ class UnrollLearner(SoftLearner):
         rows, size = observations.shape
         action_noise = normal(rng, (steps + 1, rows, self.layout.actions), self.device)
         model_noise = normal(rng, (steps, rows, size + 1), self.device)
-        elites = self.tensor(rng.integers(len(self._model.elites), size=(steps, rows)))
+        # Only a penalty needs every elite's opinion of every step.
+        opinions = len(self._model.elites) if self._penalty else 1
+        elites = self.tensor(rng.integers(opinions, size=(steps, rows)))
+        orders = None if self._penalty else self.tensor(rng.random((steps, rows)).argsort())
         decisions = [(observations, *self._sample(observations, action_noise[0]))]
         outcomes = []
         for time in range(steps):
             observations, actions, _ = decisions[-1]
-            forecast = self._model.forecast(observations, actions)
+            if orders is None:
+                forecast = self._model.forecast(observations, actions)
+            else:
+                forecast = self._model.forecast_dealt(observations, actions, orders[time])
             following, rewards = self._model.outcome(observations, forecast.draw(elites[time], model_noise[time]))
             following = following.clamp(self._lowest[:-1], self._highest[:-1])
             ending = self.rule(following.detach()).float() if self.rule else forecast.endings.mean(0)
@@ -124,7 +130,7 @@ class UnrollLearner(SoftLearner):
             "actor_loss": loss.detach(),
             "value": self._unit * values.detach().mean(),
             "entropy": -path.log_densities[0].mean(),
-            "disagreement": path.disagreement.mean(),
+            **({"disagreement": path.disagreement.mean()} if self._penalty else {}),
         }
 
     def _update_critic(self, path: Unrolled, known: Tensor, later: Tensor, rng: np.random.Generator) -> Tensor:
