@@ -10,7 +10,7 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from raywm.errors import InputError
-from raywm.user_code import mentions
+from raywm.user_code import mentions, scratch
 from raywm.user_code.folder import Places, normal
 from raywm.user_code.left_behind import mark
 from raywm.user_code.libraries import RESERVED
@@ -77,7 +77,8 @@ def files_under(folders: Iterable[Path], most: int = sys.maxsize) -> Iterator[Pa
 
 def _is_clutter(folder: Path) -> bool:
     is_run = os.path.isfile(folder / "run.json") and os.path.isdir(folder / "trials")
-    return is_run or folder.name == "node_modules" or os.path.isfile(folder / "pyvenv.cfg")
+    is_scratch = folder.name.startswith(scratch.PREFIX)  # The check's own has links to the whole machine.
+    return is_run or is_scratch or folder.name == "node_modules" or os.path.isfile(folder / "pyvenv.cfg")
 
 
 def package_parent(folder: Path) -> Path:

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+PREFIX = "raywm-code-"
 # The shell waits in the background for its input to end, as it does when this process dies.
 # Other processes that write there, such as Ray's, take a moment to follow, so it sweeps twice.
 _REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0
@@ -13,7 +14,7 @@ _REMOVE_LATER = """trap '' HUP INT TERM; exec 3<&0
 
 
 class Scratch:
-    def __init__(self, prefix: str = "raywm-code-", parent: str | None = None) -> None:
+    def __init__(self, prefix: str = PREFIX, parent: str | None = None) -> None:
         # A Ray that raywm starts gives its processes a folder, which is gone by the time the launch returns.
         self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent or os.environ.get("RAYWM_TMPDIR")))
         reader, self._lifeline = os.pipe()

@@ -1,9 +1,12 @@
+import contextlib
 import shutil
 
 import pytest
 
 import raywm
 from raywm.user_code import Code, resolve
+from raywm.user_code.gathering import files_under
+from raywm.user_code.scratch import Scratch
 from tests.helpers import held_out, toy
 
 ENV = """
@@ -55,3 +58,11 @@ def test_an_edited_file_is_read_again(write, launch):
 def test_a_pattern_that_matches_nothing_is_refused(launch):
     with pytest.raises(raywm.InputError, match=r"env\.files.*matches nothing"):
         launch(toy(), {"env.files": ["meshes/*"]})
+
+
+def test_a_folder_that_holds_the_temporary_ones_does_not_lead_into_them(package):
+    before = list(files_under([package]))
+    with contextlib.closing(Scratch(parent=str(package))) as scratch:
+        (scratch.path / "seen.txt").write_text("")
+        assert list(files_under([package])) == before
+    assert package / "notes.txt" in before
