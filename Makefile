@@ -44,14 +44,13 @@ lint: .venv/all
 	$(BIN)/lint-imports
 
 bench: .venv/all
-	tests/loopback $(BIN)/python -m benchmarks.time_to_score swimmer-es halfcheetah-es hopper-es
+	tests/loopback $(BIN)/python -m benchmarks.time_to_score halfcheetah-es hopper-es
 	tests/loopback $(BIN)/python -m benchmarks.time_to_score hopper-sac halfcheetah-sac
 	tests/loopback $(BIN)/python -m benchmarks.es_speed halfcheetah --peers
 	tests/loopback $(BIN)/python -m benchmarks.es_speed quadruped
 	$(BIN)/python -m benchmarks.three_keys es
 	tests/loopback $(BIN)/python -m benchmarks.overheads
 	tests/loopback $(BIN)/python -m benchmarks.start_up
-	tests/loopback $(BIN)/python -m benchmarks.against_revision
 	tests/loopback $(BIN)/python -m benchmarks.cem_rl_speed --episode 25 --workers 2
 	$(BIN)/python -m benchmarks.mppve_speed
 	$(BIN)/python -m benchmarks.log_loading

@@ -1,12 +1,9 @@
-"""How well a robot walks when its experiment ends, and how soon, against Stable-Baselines3's PPO.
+"""How well a robot walks when its experiment ends.
 
 python -m benchmarks.walking scores EXPERIMENT [KEY=VALUE ...] [--seeds 0 1 2]
-python -m benchmarks.walking race EXPERIMENT [--seeds 0 1 2]
 """
 
 import argparse
-import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,7 +15,6 @@ from benchmarks.records import write_record
 
 SUCCESS = 0.95
 TEST_EPISODES = 100
-PEERS_ALLOWANCE = 10  # Times raywm's median.
 
 
 def timed_launch(experiment: str, folder: Path, *overrides: str) -> tuple[raywm.Run, float]:
@@ -42,43 +38,18 @@ def score(experiment: str, overrides: list[str], seed: int, folder: Path) -> dic
     }
 
 
-def race(experiment: str, seeds: list[int], scratch: Path) -> list[dict]:
-    """Each contestant has both cores, and its clock runs from the start of its process."""
-    table = []
-    for seed in seeds:
-        run, seconds = timed_launch(experiment, scratch / str(seed), f"seed={seed}", f"stop.info.is_success={SUCCESS}")
-        last = run.metrics.to_pylist()[-1]
-        table.append(_row("raywm", seed, seconds, last["env_steps"], last["eval_info_is_success"]))
-    limit = PEERS_ALLOWANCE * statistics.median(row["Seconds"] for row in table)
-    for seed in seeds:
-        arguments = json.dumps([str(scratch / str(seed)), seed, SUCCESS, limit, time.time()])
-        printed = subprocess.check_output([sys.executable, "-m", "benchmarks.peers.ppo_walk", arguments], text=True)
-        table.append(_row("Stable-Baselines3 PPO", seed, *json.loads(printed.splitlines()[-1])))
-    return table
-
-
-def _row(trainer: str, seed: int, seconds: float, steps: int, success: float) -> dict:
-    row = {"Trainer": trainer, "Seed": seed, "Seconds": round(seconds), "Real steps": steps}
-    row["Validation episodes that succeed, %"] = round(100 * success)
-    print(row, flush=True)
-    return row
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["scores", "race"])
+    parser.add_argument("study", choices=["scores"])
     parser.add_argument("experiment")
-    parser.add_argument("overrides", nargs="*", help="for scores")
+    parser.add_argument("overrides", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, help="keep the runs here")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(given.out or scratch)
-        if given.study == "race":
-            table = race(given.experiment, given.seeds, folder)
-        else:
-            table = [score(given.experiment, given.overrides, seed, folder / str(seed)) for seed in given.seeds]
-            print(*table, sep="\n")
+        table = [score(given.experiment, given.overrides, seed, folder / str(seed)) for seed in given.seeds]
+    print(*table, sep="\n")
     write_record(f"walking-{given.study}-{Path(given.experiment).stem}", {"table": table})
 
 

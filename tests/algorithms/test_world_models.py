@@ -321,6 +321,21 @@ def test_three_keys_choose_the_search_and_a_recorded_or_given_one_stays():
     assert chosen(three_keys, read_inputs=False) == ("cma", 32, False)
 
 
+def test_three_keys_dream_wherever_a_dream_can_do_what_is_asked(tiny):
+    three_keys = {key: CHASE[key] for key in ("algorithm", "env", "stop")}
+
+    def chosen(**changes):
+        settings = parse_experiment(three_keys | changes, read_inputs=True)
+        return settings.world, settings.dream.start, settings.dream.max_steps, settings.rounds.count
+
+    assert chosen() == chosen(world="dream") == ("dream", "anywhere", 25, 3)
+    assert chosen(frames={"action_repeat": 4}) == ("dream", "anywhere", 100, 3)
+    assert chosen(dream={"start": "first"}, rounds={"count": 1}) == ("dream", "first", None, 1)
+    papers = ("real", "first", None, 1)
+    assert chosen(world="real") == chosen(search={"method": "openes"}) == chosen(stop={"env_steps": 1000}) == papers
+    assert chosen(world_model={"from": str(tiny.path)}) == papers  # It kept only first frames.
+
+
 def test_timing_the_batches_leaves_the_trial_as_it_would_be(launch, tiny):
     settings = TINY | {"world_model.vae.batches": 3, "collect.episodes": "auto", "stop.minutes": 1e-9}
     run = launch(CHASE, settings)

@@ -13,6 +13,7 @@ from raywm.stored import Tree
 from raywm.upgrade import evolution as upgrade
 from raywm.worlds.real.absent import with_absent_env
 from raywm.worlds.real.description import EnvDescription
+from raywm.worlds.settings import laid_over
 
 KIND = "world model"
 MODEL = "world_model.safetensors"
@@ -84,6 +85,8 @@ def with_saved_settings(given: Tree) -> Tree:
         if isinstance(memory, dict):
             memory = {"reward_head": saved["reward_head"]} | memory
         model = saved["settings"] | model | {"memory": memory}
+        if not saved["recalled"]:  # It lacks the states that the usual dreams start from.
+            given = laid_over({"world": "real", "dream": {"start": "first"}}, given)
         return given | {"frames": saved["frames"] | frames, "world_model": model}
     shards = shard_files(given["data"]) if isinstance(given.get("data"), str) else []
     if shards:

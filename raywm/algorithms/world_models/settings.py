@@ -18,7 +18,7 @@ from pydantic import (
 from raywm.algorithms.es.settings import Evolving, PolicySettings
 from raywm.algorithms.experiment import Sizing
 from raywm.algorithms.resources import require_memory
-from raywm.algorithms.world_models import reuse, symptoms
+from raywm.algorithms.world_models import recipe, reuse, symptoms
 from raywm.algorithms.world_models.stages import SHARD_EPISODES, StageLengths, shards_a_slice
 from raywm.data.store import Store
 from raywm.errors import InputError
@@ -35,7 +35,6 @@ from raywm.stored import Tree
 from raywm.worlds.real.absent import lacks_env
 from raywm.worlds.real.description import EnvDescription, describe
 from raywm.worlds.real.finding_frames import frames_note
-from raywm.worlds.settings import laid_over
 
 Unit = Annotated[float, Field(ge=-1, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -43,24 +42,6 @@ DREAM_BLOCK = 256
 GPU_DREAM_BLOCK = 16_384
 BYTES_A_WEIGHT = 40  # The weight, its gradient and two moments, and the copies in a policy and a checkpoint.
 WINDOW_MEMORY = 2**29  # For the episodes that are being trained on.
-# Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
-USUAL_SEARCH: Tree = {"method": "openes", "population": 64, "sigma": 0.04, "learning_rate": 0.012}
-# The defaults with no environment. Nothing corrects a dream then, so it is short and starts from a real state.
-OFFLINE: Tree = {
-    "world": "dream",
-    "world_model": {
-        "latent": 16,
-        "hidden": 128,
-        "mixtures": 3,
-        "vae": {"batch": 32, "learning_rate": 2e-3},
-        "memory": {"batch": 16, "learning_rate": 3e-3},
-    },
-    "dream": {"start": "anywhere", "endings": "expected", "temperature": 0.5, "penalty": 0.5},
-    "episodes": 16,
-    "same_episodes": True,
-    "eval": {"episodes": 100},
-}
-OFFLINE_DECISIONS = 15  # In such a dream.
 
 
 class CollectSettings(Settings):
@@ -183,15 +164,6 @@ def _controller(given: Any) -> Any:
     return {"kind": "linear", "normalise": False, **given} if isinstance(given, dict) else given
 
 
-def _with_usual_search(given: Tree) -> Tree:
-    """Its noise is sized for standardised features, so the two come together."""
-    policy = given.get("policy") or {}
-    search = given.get("search", {})
-    if not isinstance(policy, dict) or not isinstance(search, dict) or "method" in search:
-        return given
-    return {**given, "search": USUAL_SEARCH | search, "policy": {"normalise": True, **policy}}
-
-
 class WorldModelsExperiment(Evolving):
     policy: Annotated[PolicySettings, BeforeValidator(_controller)] = PolicySettings(kind="linear", normalise=False)
     """The controller. Here it is linear by default, and unnormalised if the experiment gives `search.method`."""
@@ -208,7 +180,7 @@ class WorldModelsExperiment(Evolving):
     features: tuple[Feature, ...] = Field(("z", "h"), min_length=1, max_length=3)
     """What the controller reads."""
     world: Literal["real", "dream"] = "real"
-    """Where the controller evolves. It is always validated in the real environment."""
+    """Where the controller evolves. [The usual recipe](world-models.md#the-usual-recipe) has `dream`."""
     dream: DreamSettings = DreamSettings()
     """The dream."""
     patience: Annotated[PatienceSettings | None, _PATIENCE] = None
@@ -226,10 +198,8 @@ class WorldModelsExperiment(Evolving):
     def with_defaults_from_inputs(cls, given: Tree) -> Tree:
         given = reuse.with_saved_settings(given)
         if lacks_env(given):
-            given = laid_over(OFFLINE, reuse.with_recorded_spaces(given))
-            repeat = FrameSettings.parse(given["frames"], "frames").action_repeat
-            given = laid_over({"dream": {"max_steps": OFFLINE_DECISIONS * repeat}}, given)
-        return _with_usual_search(super().with_defaults_from_inputs(given))
+            given = recipe.offline(reuse.with_recorded_spaces(given))
+        return recipe.usual(super().with_defaults_from_inputs(given))
 
     @model_validator(mode="after")
     def _can_do_without_env(self) -> Self:
@@ -386,8 +356,9 @@ class WorldModelsExperiment(Evolving):
     def _search_note(self) -> str:
         """Naming a method changes the defaults of both the search and the controller, so the user is shown them."""
         search = self.search.dump()
-        values = " ".join(f"search.{name}={search[name]}" for name in USUAL_SEARCH if name in search)
-        return f"The controller evolves with {values} policy.normalise={str(self.policy.normalise).lower()}."
+        values = " ".join(f"search.{name}={search[name]}" for name in recipe.SEARCH if name in search)
+        normalise = str(self.policy.normalise).lower()
+        return f"The controller evolves with world={self.world} {values} policy.normalise={normalise}."
 
     def _gpu_note(self) -> str | None:
         if self.resources.gpus and not self._rollouts_reach_gpu:
