@@ -32,6 +32,8 @@ def old_values(values: Tree) -> None:
         values.setdefault("envs", 1)
         values.setdefault("survival_bonus", 0.0)
         values["critic"].setdefault("kind", "mlp")
+    if "plan_length" in values:
+        values.setdefault("gradient", "plans")
 
 
 def usable_gpus(values: Tree) -> None:

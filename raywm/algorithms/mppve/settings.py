@@ -27,11 +27,13 @@ from raywm.worlds.settings import laid_over
 LONGEST_ROLLOUT = 1000
 BLOCK = 5120  # The rollouts in one job of imagination.
 LEAST_LOGGED = 100  # Steps.
+PLAN_KEYS = ("plan_length", "rollouts", "real_share", "actor_batch_size", "bias_episodes")
 # The defaults under `gradient: model`.
 UNROLLED: Tree = {
-    "policy": {"hidden": [128, 128]},
-    "critic": {"hidden": [128, 128]},
-    "dynamics": {"hidden": [128, 128, 128], "networks": 4, "elites": 4, "first_batches": 1000},
+    "policy": {"hidden": [192, 192], "activation": "elu"},
+    "critic": {"hidden": [128, 128, 128]},
+    "dynamics": {"hidden": [192, 192, 192], "networks": 4, "elites": 4, "lr": 2e-3, "first_batches": 1000},
+    "random_steps": 2000,
     "batch_size": 128,
     "critic_updates": 1,
     "normalise": True,
@@ -39,6 +41,8 @@ UNROLLED: Tree = {
     "tau": 0.02,
     **dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), 1e-3),
 }
+# Its values are bounded, so the model's errors cannot run away in them. A plain critic takes twice the steps.
+UNROLLED_CRITIC: Tree = {"kind": "categorical", "kwargs": {"atoms": 51, "limit": 8}}
 
 
 def offline_defaults(steps: int) -> Tree:
@@ -116,7 +120,7 @@ class MPPVEExperiment(SoftExperiment):
     gradient: Literal["plans", "model"] = "plans"
     """The actor learns from the critic's value of its plans, as in the paper, or through the model's predictions.
 
-    `model` has [smaller defaults](mppve.md#gradients-through-the-model), and is the form that needs no environment.
+    An experiment that sets no key of the paper's form gets `model`, with [its own defaults](mppve.md#the-two-forms).
     """
     unroll: UnrollSettings = UnrollSettings()
     """The rollouts of `gradient: model`."""
@@ -135,7 +139,7 @@ class MPPVEExperiment(SoftExperiment):
     batch_size: BatchSize = 256
     """Windows in a critic update."""
     real_share: Fraction = 0.05
-    """The share of them that is real, rounded down."""
+    """The share of the critic's batch that is real, rounded down."""
     actor_batch_size: BatchSize = 240
     """Real states in an actor update: those of the latest critic batches, and fresh ones if these are too few."""
     actor_grad_clip: PositiveFloat = 10.0
@@ -151,8 +155,7 @@ class MPPVEExperiment(SoftExperiment):
     )
 
     read_if: ClassVar[dict[str, tuple[str, Any]]] = {
-        **dict.fromkeys(("plan_length", "rollouts", "real_share", "actor_batch_size"), ("gradient", "plans")),
-        "bias_episodes": ("gradient", "plans"),
+        **dict.fromkeys(PLAN_KEYS, ("gradient", "plans")),
         **dict.fromkeys(("unroll", "penalty"), ("gradient", "model")),
     }
 
@@ -162,13 +165,18 @@ class MPPVEExperiment(SoftExperiment):
             logs = open_log(LogSettings.parse(with_path(given["data"]), "data"))
             given = with_absent_env(given, *logs.spaces(), logs.longest_episode)
             given = laid_over(offline_defaults(logs.steps), given)
+        if not given.keys() & PLAN_KEYS:
+            given = {"gradient": "model"} | given
         return super().with_defaults_from_inputs(given)
 
     @model_validator(mode="before")
     @classmethod
     def _defaults_suit_the_gradient(cls, given: Any) -> Any:
-        is_unrolled = isinstance(given, dict) and str(given.get("gradient")).strip().lower() == "model"
-        return laid_over(UNROLLED, given) if is_unrolled else given
+        if not isinstance(given, dict) or str(given.get("gradient")).strip().lower() != "model":
+            return given
+        given = laid_over(UNROLLED, given)
+        names_critic = not isinstance(given["critic"], dict) or "kind" in given["critic"]
+        return given if names_critic else laid_over({"critic": UNROLLED_CRITIC}, given)
 
     @model_validator(mode="after")
     def _can_do_without_env(self) -> Self:
