@@ -3,56 +3,41 @@
 import statistics
 
 from benchmarks.time_to_score import median_run
-from scripts.measured import column, duration, median, pooled, read, score, time_taken
+from scripts.measured import column, duration, hardware, median, pooled, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
-    "scores-halfcheetah-ppo": "The simulator",
-    "scores-walker2d-ppo": "The simulator, with a cheaper integrator",
-    "scores-walker2d-es": "The simulator, with a cheaper integrator",
-    "scores-ant-es": "The simulator, with a cheaper integrator",
-    "scores-humanoid-sac": "The simulator",
+    "scores-humanoid-ppo": "The simulator, with a cheaper integrator",
     "scores-halfcheetah-cem-rl": "The simulator",
-    "scores-hopper-mppve": "The simulator, and its learned model",
-    "scores-carracing-world-models": "raywm's own NumPy stand-in for the game",
-    "scores-carracing-dream": "M's dream, learned from EnvPool's port of the game",
-    "scores-takecover-dream": "M's dream",
-    "catch": "The game, with three keys; 5 is perfect",
+    "scores-halfcheetah-mppve": "The simulator's learned model",
+    "scores-carracing-dream": "A dream, learned from EnvPool's port of the game",
+    "scores-takecover-dream": "A dream",
+    "catch": "A dream, with three keys; 5 is perfect",
 }
-RACES = {"Swimmer": "swimmer-es", "HalfCheetah": "halfcheetah-es", "Hopper": "hopper-es"}
+RACES = {"HalfCheetah": "halfcheetah-ppo", "Walker2d": "walker2d-ppo"}
 
 
 def robots() -> str:
-    rows = read("walking-race-quadruped-walk")["table"]
-    ours = [row["Seconds"] for row in rows if row["Trainer"] == "raywm"]
-    theirs = [row["Seconds"] for row in rows if row["Trainer"] != "raywm"]
-    sooner = int(statistics.median(theirs) / statistics.median(ours))
+    rows = read("joystick-onnx-unitree_go1")["table"]
+    speed, turn = (statistics.median(row[key] for row in rows) for key in ("Velocity error, m/s", "Turn error, rad/s"))
     return (
-        f"**Robots.** A quadruped learns to hold 1 m/s for 20 s, under varied mass and friction, in {min(ours)} to "
-        f"{max(ours)} s on two cores. In the median of {len(ours)} seeds, that is {sooner} times sooner than "
-        "Stable-Baselines3's PPO. A hexapod and the pony above learn it with the same settings."
+        f"**Robots.** After {rows[0]['Minutes']} minutes on {hardware({'cores': rows[0]['Cores']})}, a Go1's ONNX "
+        f"controller follows commands within {speed:.2f} m/s and {turn:.2f} rad/s, under delay and pushes."
     )
+
+
+def _race(task: str, experiment: str) -> str:
+    record = read(f"time_to_score-{experiment}")
+    ours = median_run([run for run in record["runs"] if run["contestant"] == "raywm"])["seconds"]
+    theirs = min(run["seconds"] for run in record["runs"] if run["contestant"] != "raywm" and run["reached"])
+    return f"{score(record['score'])} on {task} in {duration(ours)}, {theirs / ours:.1f} times sooner"
 
 
 def race() -> str:
-    times = []
-    finishes = []
-    peer_runs = 0
-    for task, experiment in RACES.items():
-        record = read(f"time_to_score-{experiment}")
-        ours = median_run([run for run in record["runs"] if run["contestant"] == "raywm"])["seconds"]
-        times.append(f"{score(record['score'])} on {task} in {duration(ours)}")
-        peers = [run for run in record["runs"] if run["contestant"] != "raywm"]
-        peer_runs += len(peers)
-        finishes += [(run["seconds"] / ours, run["contestant"], task) for run in peers if run["reached"]]
-    sentence = (
-        f"**Time to a score.** On two cores, ES validates at {', '.join(times[:-1])} and {times[-1]}. Given ten times "
-        f"as long, {len(finishes)} of {peer_runs} runs of EvoTorch, Stable-Baselines3, sb3-contrib and RLlib got there "
-        "with their makers' settings."
+    results = ", and at ".join(_race(task, experiment) for task, experiment in RACES.items())
+    return (
+        "**Against tuned peers.** On two cores, beside the quicker of rl_games and a tuned Stable-Baselines3, both on "
+        f"EnvPool, PPO validates at {results}. Both peers start sooner, and on Walker2d both need fewer steps."
     )
-    if finishes:
-        ratio, peer, task = min(finishes)
-        sentence += f" The closest, {peer} on {task}, took {ratio:.1f} times as long as raywm."
-    return sentence
 
 
 def speed() -> str:
@@ -65,11 +50,10 @@ def speed() -> str:
 
 
 def three_keys() -> str:
-    ours = column("three_keys-es", "Median reaches it")
-    theirs = column("three_keys-sb3", "Median reaches it")
+    es, ppo = (column(f"three_keys-{name}", "Median reaches it") for name in ("es", "ppo"))
     return (
-        f"**Three keys.** With no other setting, ES passes the usual threshold on {ours.count('yes')} of {len(ours)} "
-        f"Gymnasium tasks in three minutes of one core, and default PPO on {theirs.count('yes')}."
+        f"**Three keys.** With no other setting, ES passes the usual threshold on {es.count('yes')} of {len(es)} "
+        f"Gymnasium tasks in three minutes of one core, and PPO on {ppo.count('yes')}."
     )
 
 
@@ -79,7 +63,6 @@ def score_rows() -> list[dict]:
         {
             "Experiment": f"`{record['experiment']}`",
             "Test return": score(median(record, "mean")),
-            "Policy": f"`{record['which']}`",
             "Trained on": TRAINED_ON[name],
             "Real steps": round(median(record, "env_steps")),
             "Whole command": time_taken(record),

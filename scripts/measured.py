@@ -43,17 +43,22 @@ def time_taken(record: dict) -> str:
     return f"{duration(median(record, 'command_seconds'))} on {hardware(record)}"
 
 
+def _rounded(steps: int) -> str:
+    return f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps:,}"
+
+
 def seed_rows(name: str) -> list[dict]:
     record = read(name)
     return [
         {
             "Experiment": f"`{record['experiment']}`" if name.startswith("scores-") else name.replace("-", " "),
-            "Seed": run["seed"],
             "Policy": f"`{record['which']}`",
-            "Test return": f"{score(run['mean'])} ± {score(run['std'])}",
+            "Seed": run["seed"],
+            "Test return": score(run["mean"]),
             "Episodes": record["episodes"],
-            "Real steps": run["env_steps"],
-            "Whole command": f"{duration(run['command_seconds'])} on {hardware(record)}",
+            "Real steps": _rounded(run["env_steps"]),
+            "Whole command": duration(run["command_seconds"]),
+            "Cores": record["cores"],
         }
         for run in record["runs"]
     ]

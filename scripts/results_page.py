@@ -5,6 +5,8 @@ The README asks for its results with `<!-- headlines -->`.
 """
 
 import re
+from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 from scripts import headlines, listing, measured
@@ -30,17 +32,32 @@ def markdown(rows: list[dict]) -> str:
     return "\n".join([head, "|---" * len(headings) + "|", *body]) + "\n"
 
 
+def _seeds_side_by_side(rows: list[dict]) -> list[dict]:
+    """Rows that agree in the columns before "Seed" become one, whose cells list the values that differ."""
+    if not rows or "Seed" not in rows[0]:
+        return rows
+    labels = list(takewhile("Seed".__ne__, rows[0]))
+    groups = defaultdict(list)
+    for row in rows:
+        groups[*(row[label] for label in labels)].append(row)
+    return [{heading: _listed([row[heading] for row in group]) for heading in group[0]} for group in groups.values()]
+
+
+def _listed(values: list) -> str:
+    return "; ".join(map(_cell, values if len(set(values)) > 1 else values[:1]))
+
+
 def _source(name: str) -> str:
     record = measured.read(name)
-    machine = record["processor"] + (f", and {record['gpu']}" if "gpu" in record else "")
-    return f"`{record['command']}` at commit {record['commit']}, on {machine}.\n"
+    processor = re.sub(r"\(R\)| Processor @ \S*GHz", "", record["processor"])
+    machine = processor + (f", and {record['gpu']}" if "gpu" in record else "")
+    return f"`{record['command'].removeprefix('python -m benchmarks.')}` ({machine})"
 
 
 def _block(names: list[str]) -> str:
     rows = [row for name in names for row in measured.read(name).get("table") or measured.seed_rows(name)]
-    sources = list(dict.fromkeys(map(_source, names)))  # One command can write several records.
-    bullet = "- " if sources[1:] else ""
-    return markdown(rows) + "\n" + "".join(bullet + source for source in sources)
+    sources = dict.fromkeys(map(_source, names))  # One command can write several records.
+    return markdown(_seeds_side_by_side(rows)) + "\n" + ";\n".join(sources) + ".\n"
 
 
 def _headlines() -> str:
