@@ -6,9 +6,7 @@ from benchmarks.time_to_score import median_run
 from scripts.measured import column, duration, hardware, median, pooled, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
-    "scores-humanoid-ppo": "The simulator, with a cheaper integrator",
     "scores-halfcheetah-cem-rl": "The simulator",
-    "scores-halfcheetah-mppve": "The simulator's learned model",
     "scores-carracing-dream": "A dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "A dream",
     "catch": "A dream, with three keys; 5 is perfect",
@@ -73,4 +71,4 @@ def score_rows() -> list[dict]:
 
 
 def sentences() -> list[str]:
-    return [robots(), race(), speed(), three_keys()]
+    return [race(), speed()]

@@ -13,27 +13,14 @@ collect:
   # Noise shows M what other actions do. It also touches the brake, so only episodes without it show the top speed.
   noise: [0, 0.3]
 world_model:
-  latent: 16
-  hidden: 128
-  mixtures: 3
   sample: false
-  vae: {batches: 2500, learning_rate: 0.002, kl_floor: 2.5}
-  memory: {batches: 5000, sequence: 48, learning_rate: 0.002, done_weight: 1}
-world: dream
-dream:
-  start: anywhere
-  # M seldom invents a sharp bend, so nearly all that a dream can teach lies just after its real start.
-  max_steps: 75
-  temperature: 0.5
-  endings: expected
-# In so short a dream, more speed would otherwise gain more than a crash costs.
+  vae: {batches: 2500, batch: 64, kl_floor: 2.5}
+  memory: {batches: 5000, batch: 32, sequence: 48, learning_rate: 0.002, done_weight: 1}
+# In a short dream, more speed would otherwise gain more than a crash costs.
 reward_clip: [null, 0.7]
-# Each round shows M the mistakes that the controller learned from the one before.
 rounds: {count: 10, generations: 50, share: 0.2}
-policy: {squash: clip, normalise: true, initial_bias: [0, 0, -1]}
-search: {method: openes, population: 64, sigma: 0.03, learning_rate: 0.008, learning_rate_decay: 0.998}
-# The state that a short dream starts in decides most of its return, so all members start in the same ones.
+policy: {squash: clip, initial_bias: [0, 0, -1]}
+search: {sigma: 0.03, learning_rate: 0.008, learning_rate_decay: 0.998}
 episodes: 40
-same_episodes: true
 # An episode in Gymnasium costs as much as ten generations, so only the end is validated.
 eval: {every: 832, episodes: 4}

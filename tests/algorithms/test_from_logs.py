@@ -1,3 +1,4 @@
+import math
 import shutil
 
 import numpy as np
@@ -7,10 +8,11 @@ import torch
 import raywm
 from raywm.algorithms.base import Host
 from raywm.algorithms.mppve.unrolling import sums_to_end
+from raywm.algorithms.registry import parse_experiment
 from raywm.data.logs import Log
 from raywm.data.store import Store
 from raywm.errors import InputError
-from raywm.models.dynamics import Forecast
+from raywm.models.dynamics import Dynamics, Forecast
 from raywm.rollouts.pool import LocalPool
 from raywm.runs.loading import load_plan
 from tests.control import single_threaded, tiny  # noqa: F401
@@ -52,6 +54,30 @@ def test_disagreement_and_draws_of_a_forecast():
     forecast = Forecast(means, torch.full_like(means, 4), torch.zeros(2, 2))
     assert forecast.disagreement().tolist() == pytest.approx([5, 0], abs=1e-5)
     assert forecast.draw(torch.tensor([1, 0]), torch.tensor([[1.0, 0], [0, -1]])).tolist() == [[4, 14], [1, -1]]
+
+
+@pytest.mark.parametrize("rows", [2, 6, 7])
+def test_each_dealt_row_gets_the_forecast_of_its_own_elite(rows):
+    rng = np.random.default_rng(0)
+    scale = np.float32([[0, 0], [1, 1]])
+    tree = {"widths": [2, 4, 4], "parameters": rng.normal(size=(3, 32)), "inputs": scale, "targets": scale}
+    model = Dynamics(tree | {"bounds": np.float32([[0.5, 0.5], [-10, -10]])}, "cpu", "fp32")
+    observations, actions = torch.tensor(rng.normal(size=(2, rows, 1)), dtype=torch.float32)
+    order = torch.tensor(rng.permutation(rows))
+    elites = order.argsort() // math.ceil(rows / 3)
+    wanted = model.forecast(observations, actions).means[elites, torch.arange(rows)]
+    assert torch.allclose(model.forecast_dealt(observations, actions, order).means[0], wanted, atol=1e-6)
+
+
+def test_mppve_learns_through_its_model_unless_it_is_told_of_plans():
+    def chosen(read_inputs=True, **changes):
+        three_keys = {"algorithm": "mppve", "env": "Pendulum-v1", "stop": {"iterations": 1}}
+        settings = parse_experiment(three_keys | changes, read_inputs)
+        return settings.gradient, settings.critic.kind, settings.critic.kwargs
+
+    assert chosen() == ("model", "categorical", {"atoms": 51, "limit": 8})
+    assert chosen(critic={"kind": "mlp"}) == ("model", "mlp", {})
+    assert chosen(plan_length=2) == chosen(gradient="plans") == chosen(read_inputs=False) == ("plans", "mlp", {})
 
 
 @pytest.mark.parametrize(("algorithm", "changes"), [("sac", {"return_steps": 3}), ("td3", {}), ("mppve", {})])
