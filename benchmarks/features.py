@@ -32,7 +32,7 @@ import torch
 import raywm
 from benchmarks import bare
 from benchmarks.joystick import experiment_for, menagerie
-from benchmarks.records import record_table
+from benchmarks.records import write_record
 from raywm import stored, user_code
 from raywm.experiments.shipped import FOLDER
 from raywm.models.inference import LocalModels, load_model
@@ -349,10 +349,9 @@ def main() -> None:
         os.environ["XDG_CACHE_HOME"] = scratch  # A mirrored run works there.
         train()
         table = list(rows(sys.argv[1:]))
-    if sys.argv[1:]:
-        print(*table, sep="\n")
-    else:
-        record_table("features", table)
+    print(*table, sep="\n")
+    if not sys.argv[1:]:
+        write_record("features", {"table": [row for row in table if row["Ratio"] > 2], "all": table})
 
 
 if __name__ == "__main__":

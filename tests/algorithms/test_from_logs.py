@@ -120,11 +120,11 @@ def test_the_penalty_is_the_disagreement_and_the_judges_are_apart(ledge, tmp_pat
     assert len(elites) == 2
     assert not any(np.array_equal(judge, each) for each in elites)
     penalised = core.learner.unroll(torch.zeros(4, 1), np.random.default_rng(0))
-    core.learner._penalty = 0
-    plain = core.learner.unroll(torch.zeros(4, 1), np.random.default_rng(0))
+    core.learner._penalty = 1
+    milder = core.learner.unroll(torch.zeros(4, 1), np.random.default_rng(0))
     usual = np.sqrt(np.square(core.log.rows[:, 2]).mean())
-    assert plain.disagreement.min() > 0.01
-    torch.testing.assert_close(plain.rewards - penalised.rewards, 3 * usual * plain.disagreement)
+    assert milder.disagreement.min() > 0.01
+    torch.testing.assert_close(milder.rewards - penalised.rewards, 2 * usual * milder.disagreement)
 
 
 def test_a_budget_that_ends_in_the_fit_leaves_no_untrained_policy(ledge, launch, monkeypatch):

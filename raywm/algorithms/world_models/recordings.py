@@ -1,6 +1,7 @@
 """Turning one's own recorded episodes into a dataset that World Models' `data` setting reads."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -118,7 +119,7 @@ def _images(recording: Recording, frames: FrameSettings, env: gym.Env) -> Iterat
 def _convert(recording: Recording, frames: FrameSettings, env: gym.Env) -> Episode:
     """The episode as collection would have recorded it."""
     images = list(_images(recording, frames, env))
-    actions = [_inside(env.action_space, action) for action in _by_step(recording["actions"])]
+    actions = _inside(env.action_space, _by_step(recording["actions"]))
     rewards = np.asarray(recording["rewards"], np.float64).reshape(-1)
     terminated = bool(np.any(recording.get("terminated", False)))
     steps = len(actions)
@@ -135,34 +136,40 @@ def _convert(recording: Recording, frames: FrameSettings, env: gym.Env) -> Episo
         raise InputError("has no step from one observation to another.")
     decisions = [*range(0, steps, frames.action_repeat), steps]
     for first, end in itertools.pairwise(decisions):
-        if any(not np.array_equal(action, actions[first]) for action in actions[first + 1 : end]):
+        if (actions[first:end] != actions[first]).any():
             message = f"is {frames.action_repeat}, but the action changes between steps {first} and {end - 1}."
             raise InputError(message, "frames.action_repeat")
     return Episode(
         np.array([frames.prepare_image(images[step]) for step in decisions]),
-        np.array([actions[step] for step in decisions[:-1]]),
+        actions[decisions[:-1]],
         np.add.reduceat(rewards[:steps], decisions[:-1]),
         terminated,
     )
 
 
-def _inside(space: gym.Space, action: Any) -> np.ndarray:
-    """A legal action as M reads it: a bounded Box runs from -1 to 1, and a choice is one-hot."""
+def _inside(space: gym.Space, actions: list[Any]) -> np.ndarray:  # -> [T, A]
+    """Legal actions as M reads them: a bounded Box runs from -1 to 1, and a choice is one-hot."""
     children = spaces.parts(space)
     if children:
-        return np.concatenate([_inside(part, action[key]) for key, part in children])
-    values = np.asarray(action)
-    refusal = InputError(f"the action {action!r} is not in the environment's action space, {space}.")
-    if values.dtype.kind not in "buif" or values.size != np.prod(space.shape or ()) or not np.isfinite(values).all():
-        raise refusal
+        return np.hstack([_inside(part, [action[key] for action in actions]) for key, part in children])
+
+    def require(are_legal: Iterable[Any]) -> None:
+        for action, is_legal in zip(actions, are_legal, strict=True):
+            if not is_legal:
+                raise InputError(f"the action {action!r} is not in the environment's action space, {space}.")
+
+    size = math.prod(space.shape or ())
+    rows = [np.ravel(action) for action in actions]
+    require(row.dtype.kind in "buif" and row.size == size for row in rows)
+    values = np.reshape(rows, (len(rows), size))
+    require(np.isfinite(values).all(1))
     if isinstance(space, gym.spaces.Box):
         box = spaces.Actions(space)
-        flat = values.reshape(-1)
         # Single precision may have rounded a bound outward.
-        if not np.allclose(flat, flat.clip(box.low, box.high), atol=1e-5):
-            raise refusal
-        return (flat - box.middle) / box.half_range.clip(1e-30)
-    choice = values.reshape(space.shape or ()).astype(space.dtype)
-    if (choice != values.reshape(choice.shape)).any() or not space.contains(choice[()]):
-        raise refusal
-    return np.asarray(gym.spaces.flatten(space, choice), np.float64)
+        require(np.isclose(values, values.clip(box.low, box.high), atol=1e-5).all(1))
+        return (values - box.middle) / box.half_range.clip(1e-30)
+    require((values.astype(space.dtype) == values).all(1))
+    choices = list(values.astype(space.dtype).reshape(len(rows), *(space.shape or ())))
+    require(map(space.contains, choices))
+    flat = [gym.spaces.flatten(space, choice) for choice in choices]
+    return np.array(flat, np.float64).reshape(len(rows), gym.spaces.flatdim(space))
