@@ -97,7 +97,7 @@ class Task:
     target: Callable[[dict], float]
 
 
-CATCH = f"{Path(__file__).with_name('catch.py')}:Catch"
+CATCH = "benchmarks.catch:Catch"
 TASKS = {
     "pendulum": Task("Pendulum, 20,000 random steps", pendulum, "Pendulum-v1", 5, 100, lambda logs: -200),
     "halfcheetah": Task(
