@@ -72,4 +72,4 @@ def score_rows() -> list[dict]:
 
 
 def sentences() -> list[str]:
-    return [race(), speed()]
+    return [race(), speed(), three_keys()]

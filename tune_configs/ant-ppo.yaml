@@ -1,4 +1,4 @@
-# PPO on Ant, from positions and velocities only, trained with a cheaper integrator. Estimate: 5 minutes of one core.
+# PPO on Ant, from positions and velocities only, trained with a cheaper integrator.
 algorithm: ppo
 env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
 stop: {env_steps: 2e6}

@@ -1,4 +1,4 @@
-# Population-based training of four PPO learners on HalfCheetah. Estimate: 3 minutes of one core.
+# Population-based training of four PPO learners on HalfCheetah.
 algorithm: ppo
 env: {id: HalfCheetah-v5}
 stop: {env_steps: 4e5}
