@@ -98,12 +98,10 @@ def _as_typed(node: Any, definitions: Tree) -> Any:
     discriminator = node.pop("discriminator", None)
     if discriminator:
         tag = discriminator["propertyName"]
-        default = node.get("default") or {}
         node["anyOf"] = []
         for branch in node.pop("oneOf"):
-            # Only the default's branch may leave its tag out.
-            usual = discriminator["mapping"].get(default.get(tag)) == branch["$ref"]
-            node["anyOf"].append(branch if usual else {"allOf": [branch], "required": [tag]})
+            # Only the first branch may leave its tag out.
+            node["anyOf"].append({"allOf": [branch], "required": [tag]} if node["anyOf"] else branch)
     if "prefixItems" in node:
         node["items"] = node.pop("prefixItems")
     for key in ("items", "additionalProperties", "anyOf", "allOf"):

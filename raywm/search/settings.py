@@ -245,7 +245,6 @@ def _tag(given: Any) -> str:
 # Pydantic describes only a discriminator that is a field's name, so the schema is told of this one.
 _IN_SCHEMA: dict[str, Any] = {
     "propertyName": "method",
-    "mapping": {name: f"#/$defs/{kind.__name__}" for name, kind in METHODS.items()},
 }
 SearchSettings = Annotated[
     Annotated[OpenESSettings, Tag("openes")]

@@ -260,7 +260,8 @@ def test_weights_that_would_not_be_trained_are_refused(start):
 
 def test_the_config_of_an_earlier_checkpoint_is_upgraded():
     state = configure("mppve").get_state()
-    del state["_recorded"]
+    for newer in ("_recorded", "gradient", "unroll", "penalty"):
+        del state[newer]
     state |= {"seed": None, "lr": 0.001, "evaluation_config": None, "cool_down": (10, 20), "model_free": False}
     config = MPPVEConfig.from_state(state)
     config.validate()

@@ -132,6 +132,7 @@ class Joystick(MujocoTask):
         cheap.frame_skip = self._training_substeps(training)
         cheap.model = simplified(self.robot, self.dt / cheap.frame_skip)
         cheap.derived = "poses"
+        cheap.commands = Commands(self.commands.most, min(self.commands.every, self._steps(training.command_every)))
         cheap.delay = Delay(max(training.action_delay, self.delay.steps), fewest=0)
         cheap.pushes = Pushes(self.robot.anatomy, self._training_push(training), self.pushes.every, varies=True)
         cheap._wear = None

@@ -26,6 +26,8 @@ class TrainingSettings(Settings):
     """Each joint's varies by this share."""
     action_delay: Steps = 1
     """Each episode's actions are late by up to this many steps."""
+    command_every: PositiveFloat = 2.0
+    """The most seconds between commands. Falls come at a sudden reversal, so training needs many."""
     push: NonNegativeFloat | None = None
     """The hardest push, in m/s. Default: from the robot's size."""
 
