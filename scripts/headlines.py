@@ -6,6 +6,7 @@ from benchmarks.time_to_score import median_run
 from scripts.measured import column, duration, hardware, median, pooled, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
+    "scores-humanoid-ppo": "The simulator, with a cheaper integrator",
     "scores-halfcheetah-cem-rl": "The simulator",
     "scores-halfcheetah-mppve": "The simulator's learned model",
     "scores-carracing-dream": "A dream, learned from EnvPool's port of the game",

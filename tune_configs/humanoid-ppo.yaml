@@ -1,4 +1,4 @@
-# PPO on Humanoid, from positions and velocities only, trained with a cheaper integrator. Estimate: 11 minutes of one core.
+# PPO on Humanoid, from positions and velocities only, trained with a cheaper integrator.
 algorithm: ppo
 env:
   id: Humanoid-v5
