@@ -167,7 +167,8 @@ def test_a_resume_needs_no_logs_and_changes_no_bit(kind, ledge, chase, launch, t
 
 @pytest.mark.slow
 def test_mppve_learns_from_logs_alone(ledge, launch):
-    run = launch(from_vectors(ledge, iterations=3, batches=400) | {"actor_lr": 5e-3, "critic_lr": 5e-3})
+    changes = {"actor_lr": 5e-3, "critic_lr": 5e-3, "eval.episodes": 100}
+    run = launch(from_vectors(ledge, iterations=3, batches=400), changes)
     real = run.evaluate(20, overrides=LEDGE)["mean"]
     assert real > 16
     assert column(run, "imagined_eval_return")[-1] == pytest.approx(real, abs=2)
