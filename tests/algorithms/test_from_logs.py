@@ -171,7 +171,7 @@ def test_mppve_learns_from_logs_alone(ledge, launch):
     run = launch(from_vectors(ledge, iterations=3, batches=400), changes)
     real = run.evaluate(20, overrides=LEDGE)["mean"]
     assert real > 16
-    assert column(run, "imagined_eval_return")[-1] == pytest.approx(real, abs=2)
+    assert run.status()["trials"][0]["best_return"] == pytest.approx(real, abs=2)
     assert not column(run, "env_steps").any()
 
 
