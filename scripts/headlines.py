@@ -73,4 +73,4 @@ def score_rows() -> list[dict]:
 
 
 def sentences() -> list[str]:
-    return [race(), speed(), three_keys()]
+    return [robots(), race(), speed(), three_keys()]
