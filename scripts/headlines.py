@@ -21,7 +21,8 @@ def robots() -> str:
     speed, turn = (statistics.median(row[key] for row in rows) for key in ("Velocity error, m/s", "Turn error, rad/s"))
     return (
         f"**Robots.** After {rows[0]['Minutes']} minutes on {hardware({'cores': rows[0]['Cores']})}, a Go1's ONNX "
-        f"controller follows commands within {speed:.2f} m/s and {turn:.2f} rad/s, under delay and pushes."
+        f"controller follows commands within {speed:.2f} m/s and {turn:.2f} rad/s, under delay and pushes. "
+        f"It fell in {sum(row['Falls in 50'] for row in rows)} of {50 * len(rows)} episodes."
     )
 
 
