@@ -100,7 +100,7 @@ def _as_typed(node: Any, definitions: Tree) -> Any:
         tag = discriminator["propertyName"]
         node["anyOf"] = []
         for branch in node.pop("oneOf"):
-            # Only the first branch may leave its tag out.
+            # The first branch, OpenES, is what a search with no method gets, so only it may leave its tag out.
             node["anyOf"].append({"allOf": [branch], "required": [tag]} if node["anyOf"] else branch)
     if "prefixItems" in node:
         node["items"] = node.pop("prefixItems")

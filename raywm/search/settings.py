@@ -243,9 +243,7 @@ def _tag(given: Any) -> str:
 
 
 # Pydantic describes only a discriminator that is a field's name, so the schema is told of this one.
-_IN_SCHEMA: dict[str, Any] = {
-    "propertyName": "method",
-}
+_IN_SCHEMA: dict[str, Any] = {"propertyName": "method"}
 SearchSettings = Annotated[
     Annotated[OpenESSettings, Tag("openes")]
     | Annotated[NESSettings, Tag("nes")]

@@ -41,7 +41,7 @@ UNROLLED: Tree = {
     "tau": 0.02,
     **dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), 1e-3),
 }
-# Its values are bounded, so the model's errors cannot run away in them. A plain critic takes twice the steps.
+# Its values are bounded, so the model's errors cannot run away in them.
 UNROLLED_CRITIC: Tree = {"kind": "categorical", "kwargs": {"atoms": 51, "limit": 8}}
 
 
