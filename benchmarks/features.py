@@ -289,7 +289,7 @@ def tasks() -> Iterator[Row]:
     """The floor of a wrapped task is the same task with no wrapper. The last wrapper cannot be put over a batch."""
     stack = {"id": "FrameStackObservation", "kwargs": {"stack_size": 2}}
     for name, env in {"HalfCheetah": "HalfCheetah-v5", "Quadruped": "raywm/quadruped.xml"}.items():
-        for wrapper in ({"id": "ClipAction"}, stack, {"id": "RecordEpisodeStatistics"}):
+        for wrapper in ({"id": "ClipAction"}, stack, {"id": "RecordEpisodeStatistics"}, {"id": "gymnasium:Wrapper"}):
             wrapped = block({"id": env, "wrappers": [wrapper]})
             yield "A wrapper, 640 steps", f"{name}, `{wrapper['id']}`", wrapped, block({"id": env})
     for name, source in {"Quadruped": "quadruped-walk", "Go1": "go1"}.items():

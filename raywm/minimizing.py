@@ -4,43 +4,21 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from raywm.algorithms.minimize import NAME, Findings
 from raywm.api import Callbacks, launch
-from raywm.errors import InputError, RunError
+from raywm.errors import InputError
 from raywm.experiments.overrides import Overrides
 from raywm.experiments.plan import Plan
-from raywm.results import Run, open_run
-from raywm.runs.checkpoints import Checkpoints
+from raywm.minimum import Minimum, open_minimum
 from raywm.runs.loading import load_plan
 from raywm.runs.progress import Progress
+from raywm.runs.records import MINIMIZE
 
 CALLS_PER_COORDINATE = 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class Minimum:
-    """What `minimize` found. `x` is the best point that was evaluated, `fun` is `f(x)`, and `run` is the `Run`.
-
-    `nfev` counts the calls of `f`, and `non_finite` those that gave NaN or infinity. `reason` says why the search
-    ended: `converged`, `budget`, `flat`, `diverged`, or what else ended the run. `success` is True for the first.
-    """
-
-    x: np.ndarray
-    fun: float
-    nfev: int
-    non_finite: int
-    reason: str
-    run: Run
-
-    @property
-    def success(self) -> bool:
-        return self.reason == "converged"
 
 
 class _FunctionPlan(Plan):
@@ -82,7 +60,7 @@ def minimize(
         # This is CMA-ES's usual size, made even for the searches that draw pairs.
         population = 2 * math.ceil((4 + int(3 * math.log(len(start)))) / 2)
     experiment = {
-        "algorithm": NAME,
+        "algorithm": MINIMIZE,
         "env": {"id": f},
         "x0": start,
         "low": np.where(np.isfinite(low), low, np.array(None)),
@@ -104,23 +82,6 @@ def minimize(
         busy = f"Only {settings.search.population} of the {settings.workers} workers will be busy"
         warnings.warn(f"{busy}. Set population to a multiple of {settings.workers}.", stacklevel=2)
     return open_minimum(launch(plan, out=out, callbacks=callbacks, progress=progress))
-
-
-def open_minimum(run: Run | str | os.PathLike[str]) -> Minimum:
-    """The `Minimum` of a run of `minimize`, finished or not, from its last checkpoint. `f` is not loaded."""
-    run = open_run(run)
-    minima = []
-    for trial, status in zip(run.trials, run.statuses(), strict=True):
-        if trial.record().experiment["algorithm"] != NAME:
-            raise InputError(f"{run.path} was not made by raywm.minimize.")
-        checkpoints = Checkpoints(trial.path / "checkpoints")
-        found = Findings(**checkpoints.read_newest()[0]["algorithm"]["found"]) if checkpoints.paths() else Findings()
-        if found.x is not None and found.fun is not None:
-            reason = "budget" if status.reason == "env_steps" else status.reason or status.state
-            minima.append(Minimum(found.x, found.fun, found.calls, found.non_finite, reason, run))
-    if not minima:
-        raise RunError(f"{run.path} holds no point at which f gave a number other than NaN or infinity.")
-    return min(minima, key=lambda minimum: minimum.fun)
 
 
 def _numbers(given: Any, key: str) -> np.ndarray:

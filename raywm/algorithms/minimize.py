@@ -27,7 +27,6 @@ from raywm.user_code import guards
 from raywm.user_code.generators import Generators
 from raywm.worlds.settings import EnvSettings
 
-NAME = "raywm.algorithms.minimize:Minimization"  # Stored runs hold this as their `algorithm`.
 TOLERANCE = 1e-11  # On the values and on the points of a generation, as in pycma.
 ROUNDING = 1e-14  # The relative difference that may be rounding alone.
 PATIENCE = 10  # Generations in a row whose values agree, or that give no number at all.

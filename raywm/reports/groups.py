@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from raywm.algorithms.minimize import NAME as MINIMIZE
 from raywm.errors import InputError, nearest
 from raywm.reports.differences import differing, tell_apart
 from raywm.reports.used import Masker, as_asked, code_digest, inputs_digest, without_unread
-from raywm.runs.records import TrialStatus, usual_name
+from raywm.runs.records import MINIMIZE, TrialStatus, usual_name
 from raywm.runs.run import Run, open_run
 from raywm.secrets import Secrets
 from raywm.stored import Tree

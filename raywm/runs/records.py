@@ -7,6 +7,7 @@ from raywm.stored import Tree
 
 State = Literal["running", "stopped", "done", "failed"]
 IMAGINED = "imagined_"
+MINIMIZE = "raywm.algorithms.minimize:Minimization"  # The `algorithm` of a run of `raywm.minimize`.
 
 
 def imagined_name(metric: str) -> str:

@@ -98,6 +98,23 @@ def test_wrappers_over_a_batch_give_gymnasiums_episodes(env, tasks, tolerance):
         assert np.array_equal(batched[2:], plain[2:])
 
 
+@pytest.mark.parametrize("max_steps", [5, 1000], ids=["cut short", "fallen"])
+def test_a_batch_gives_the_statistics_of_a_wrapped_episode(max_steps):
+    described = describe(EnvSettings(id="Hopper-v5", wrappers=["RecordEpisodeStatistics"], max_steps=max_steps))
+    assert "over a batch" in described.note
+    world, seeds = described.world.open(LocalModels()), np.array([4, 8, 12])
+    world.reset(seeds, seeds)
+    totals, length = np.zeros(3), 0
+    while len(totals):
+        _, rewards, terminated, truncated = world.step(np.full((len(totals), 3), -0.1, "f4"))
+        totals, length, ended = totals + rewards, length + 1, terminated | truncated
+        for total, info in zip(totals[ended], world.info(np.flatnonzero(ended)), strict=True):
+            assert (info["episode"]["r"], info["episode"]["l"]) == (pytest.approx(total), length)
+            assert "x_position" in info
+        world.keep(~ended)
+        totals = totals[~ended]
+
+
 @pytest.mark.parametrize(
     ("wrapper", "tasks"),
     [({"id": "MaxAndSkipObservation", "kwargs": {"skip": 2}}, None), (CLIP, TaskSettings(velocity=(0, 1)))],

@@ -13,10 +13,11 @@ from raywm.worlds.real.simulator import EnvRequest
 
 # These are plain arithmetic, which takes a whole batch of actions.
 OF_ACTIONS = ("ClipAction", "RescaleAction")
-# These change only the observation or the reward, and read nothing of the simulator.
+# These change only the observation, the reward or `info`, and read nothing of the simulator.
 OF_OUTCOMES = (
     *("ClipReward", "DelayObservation", "DtypeObservation", "FilterObservation", "FlattenObservation"),
     *("FrameStackObservation", "RescaleObservation", "ReshapeObservation", "TimeAwareObservation"),
+    "RecordEpisodeStatistics",
 )
 
 
@@ -25,6 +26,8 @@ class _Row(gym.Env):
 
     observation: np.ndarray
     reward: float
+    terminated: bool
+    info: dict[str, Any]  # What its wrappers added at the latest step.
 
     def __init__(self, like: gym.Env) -> None:
         self.observation_space = like.observation_space
@@ -34,7 +37,7 @@ class _Row(gym.Env):
         return gym.spaces.unflatten(self.observation_space, self.observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        return gym.spaces.unflatten(self.observation_space, self.observation), self.reward, False, False, {}
+        return gym.spaces.unflatten(self.observation_space, self.observation), self.reward, self.terminated, False, {}
 
 
 class WrappedTask:
@@ -45,7 +48,6 @@ class WrappedTask:
         self._request = request
         self.model = task.model
         self.derived = task.derived
-        self.episode_infos = task.episode_infos
         self.action_space = request.plain_env.action_space
         self._of_actions = [layer for layer in layers(request.plain_env) if isinstance(layer, gym.ActionWrapper)]
         self._rows: list[tuple[_Row, gym.Env]] = []
@@ -54,7 +56,7 @@ class WrappedTask:
         request = self._request
         row = _Row(request.plain_env.unwrapped)
         wrappers = [wrapper for wrapper in request.env.at().wrappers if wrapper.id in OF_OUTCOMES]
-        # TimeAwareObservation looks for the limit.
+        # Some wrappers look for the limit.
         return row, wrap(gym.wrappers.TimeLimit(row, request.max_steps or 1), request.env, wrappers)
 
     def begin_episodes(self, sim: Any, generators: Sequence[np.random.Generator], tasks: Sequence[Any]) -> np.ndarray:
@@ -76,6 +78,11 @@ class WrappedTask:
             row, env = self._rows[index]
             row.observation = observations[place]
             row.reward = rewards.item(place)
-            observation, rewards[place], *_ = env.step(None)
+            row.terminated = terminated.item(place)
+            observation, rewards[place], _, _, row.info = env.step(None)
             shown.append(spaces.flatten(env.observation_space, observation))
         return np.array(shown), rewards, terminated
+
+    def episode_infos(self, sim: Any, rows: Sequence[int]) -> list[dict[str, Any]]:
+        added = [self._rows[index][0].info for index in sim.memory.wrapped_rows[rows]]
+        return [own | more for own, more in zip(self._task.episode_infos(sim, rows), added, strict=True)]
