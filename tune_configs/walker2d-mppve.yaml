@@ -1,6 +1,7 @@
-# MPPVE on Walker2d, with the authors' settings.
+# MPPVE on Walker2d, learning through its model.
 algorithm: mppve
 env: {id: Walker2d-v5}
-stop: {env_steps: 2.05e5}
-plan_length: 2
-target_entropy: -3
+stop: {env_steps: 4e4}
+gamma: 0.995  # At 0.99 a fall costs too little.
+actor_lr: {env_steps: [[2.5e4, 4e-4], [4e4, 1e-5]]}  # So that the last policy has settled.
+eval: {episodes: 4}

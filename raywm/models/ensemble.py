@@ -33,6 +33,7 @@ class Examples:
     targets: np.ndarray  # [N, O + 1]: the change in the observation, then the reward.
     terminated: np.ndarray  # [N]
     held_out: np.ndarray  # [N], bool
+    weights: np.ndarray | None = None  # [N]: how often each is drawn, if not evenly.
 
 
 class _Standardised(NamedTuple):
@@ -58,11 +59,17 @@ def gaussian_loss(means: Tensor, log_variances: Tensor, targets: Tensor) -> Tens
     return (means - targets).square() * (-log_variances).exp() + log_variances
 
 
-def ensemble_loss(outputs: Tensor, bounds: Tensor, targets: Tensor, terminated: Tensor) -> Tensor:  # [E, B, ...]
-    """The sum of the networks' losses, and a penalty that draws the bounds of the log-variance together."""
+def ensemble_loss(outputs: Tensor, bounds: Tensor, targets: Tensor, terminated: Tensor, beta: float) -> Tensor:
+    """The sum of the networks' losses over [E, B, ...], and a penalty that draws the log-variance's bounds together.
+
+    Each term is weighted by its variance to the power `beta` (Seitzer et al. 2022). At 0, a network explains a hard
+    step away as noise, and then hardly learns it.
+    """
     size = targets.shape[-1]
     log_variances = bounded(outputs[..., size : 2 * size], bounds)
-    loss = gaussian_loss(outputs[..., :size], log_variances, targets).mean((1, 2)).sum()
+    weights = (beta * log_variances.detach()).exp()
+    weights = weights / weights.mean(1, keepdim=True)
+    loss = (weights * gaussian_loss(outputs[..., :size], log_variances, targets)).mean((1, 2)).sum()
     if outputs.shape[-1] > 2 * size:
         loss = loss + len(outputs) * functional.binary_cross_entropy_with_logits(outputs[..., -1], terminated)
     return loss + BOUND_PENALTY * (bounds[0] - bounds[1]).sum()
@@ -88,12 +95,15 @@ class Ensemble:
         rng: np.random.Generator,
         device: str,
         precision: str,
+        beta: float = 0.0,
     ) -> None:
         """An odd number of outputs ends with a termination logit."""
         self.networks = MLP(widths, _initial(widths, members, rng), "swish", device, precision)
         self.bounds = torch.tensor([[0.5], [-10.0]], device=device).repeat(1, widths[-1] // 2).requires_grad_()
         self._device = device
-        self._members = [self.networks.frozen(index) for index in range(members)]
+        self._beta = beta
+        self._averaged = MLP(widths, self.networks.numpy(), "swish", device, precision)
+        self._members = [self._averaged.frozen(index) for index in range(members)]
         self.adam = adam(self.networks.parameters, self.bounds, lr=rate)
         self._graphs = Graphs()
         decay = torch.zeros_like(self._members[0].parameters)
@@ -106,7 +116,7 @@ class Ensemble:
         self.networks.parameters.register_hook(lambda gradient: gradient.addcmul(parameters, decay))
 
     def update(self, inputs: Tensor, targets: Tensor, terminated: Tensor) -> None:  # [E, B, ...], standardised
-        minimise(self.adam, ensemble_loss(self.networks(inputs), self.bounds, targets, terminated))
+        minimise(self.adam, ensemble_loss(self.networks(inputs), self.bounds, targets, terminated, self._beta))
 
     def fit(
         self, examples: Examples, elites: int, batches: int, batch_size: int, patience: int, rng: np.random.Generator
@@ -121,7 +131,8 @@ class Ensemble:
             self._tensor(examples.terminated),
         )
         holdout = data.at(np.flatnonzero(examples.held_out))
-        bootstrap = rng.choice(training, (len(self._members), len(training)))
+        chances = None if examples.weights is None else examples.weights[training] / examples.weights[training].sum()
+        bootstrap = rng.choice(training, (len(self._members), len(training)), p=chances)
 
         best_errors = np.full(len(self._members), np.inf)
         best_parameters = self.networks.numpy()
@@ -131,15 +142,14 @@ class Ensemble:
             count = min(ROUND, batches - done)
             picks = rng.integers(len(training), size=(len(self._members), count * batch_size))
             drawn = data.at(np.take_along_axis(bootstrap, picks, 1))
-            for batch in zip(*(column.split(batch_size, 1) for column in drawn), strict=True):
-                self._graphs.run(self.update, *batch)
+            self._average_over(drawn, batch_size)
             errors = self._errors(holdout)
             improved = errors < (1 - LEAST_GAIN) * best_errors
             best_errors[improved] = errors[improved]
-            best_parameters[improved] = self.networks.numpy()[improved]
+            best_parameters[improved] = self._averaged.numpy()[improved]
             done += count
             stale_rounds = 0 if improved.any() else stale_rounds + 1
-        self.networks.assign(best_parameters)
+        self._averaged.assign(best_parameters)
 
         chosen = np.argsort(best_errors, kind="stable")[:elites]
         if not np.isfinite(best_errors[chosen]).all():
@@ -157,6 +167,12 @@ class Ensemble:
             metrics["termination_error"] = self._termination_error(chosen, holdout)
         return model, metrics
 
+    def _average_over(self, drawn: _Standardised, batch_size: int) -> None:
+        """Update on each batch. The mean of the weights on the way predicts better than the last of them."""
+        for number, batch in enumerate(zip(*(column.split(batch_size, 1) for column in drawn), strict=True), 1):
+            self._graphs.run(self.update, *batch)
+            self._averaged.move_toward(self.networks, 1 / number)
+
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self._device)
 
@@ -165,7 +181,7 @@ class Ensemble:
 
     def _errors(self, holdout: _Standardised) -> np.ndarray:  # [E]
         """The geometric mean over outputs of their MSE. One hard output would swamp a plain mean, and end the fit."""
-        means = self.networks.frozen()(holdout.inputs)[..., : holdout.targets.shape[1]]
+        means = self._averaged.frozen()(holdout.inputs)[..., : holdout.targets.shape[1]]
         errors = (means - holdout.targets).square().mean(1)
         return (errors + ERROR_FLOOR).log().mean(1).exp().cpu().numpy()
 

@@ -35,7 +35,7 @@ def test_without_workers_v_and_m_never_run_on_the_cpu(gpu, launch, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "changes"),
-    [("hopper-sac", {}), ("takecover-dream", {"workers": 0}), ("hopper-mppve", {"inference": "local"})],
+    [("hopper-sac", {}), ("takecover-dream", {"workers": 0}), ("hopper-mppve-paper", {"inference": "local"})],
 )
 def test_a_second_gpu_that_would_be_idle_is_refused(name, changes):
     with pytest.raises(raywm.InputError, match=r"resources\.gpus.*use one GPU"):

@@ -126,6 +126,12 @@ class UnrolledMPPVE(ModelBased):
         if is_new:
             self.refit(done)
 
+    def examples(self) -> Examples:
+        """The actor soon finds where the model is wrong. The newest steps are there, so they are drawn most."""
+        examples = super().examples()
+        ages = np.arange(len(examples.inputs), 0, -1)
+        return replace(examples, weights=ages**-0.5)
+
     def refit(self, done: Iteration) -> None:
         self.learner.use(self.fit_model(self.fits, done), self.layout.split(self.real.transitions.filled))
         self.fits += 1

@@ -20,9 +20,8 @@ def make_ensemble(settings: MPPVEExperiment, has_rule: bool, device: str, precis
     outputs = 2 * (observations + 1) + (not has_rule)
     widths = (observations + settings.described.actions.size, *dynamics.hidden, outputs)
     rng = seeds.rng(settings.seed, seeds.Purpose.INIT, 1)
-    return Ensemble(
-        widths, dynamics.networks, rate_at(dynamics.lr, Clock()), dynamics.weight_decay, rng, device, precision
-    )
+    rate = rate_at(dynamics.lr, Clock())
+    return Ensemble(widths, dynamics.networks, rate, dynamics.weight_decay, rng, device, precision, dynamics.beta)
 
 
 def examples_of(transitions: Parts, held_out: np.ndarray) -> Examples:

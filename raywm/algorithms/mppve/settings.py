@@ -32,7 +32,15 @@ PLAN_KEYS = ("plan_length", "rollouts", "real_share", "actor_batch_size", "bias_
 UNROLLED: Tree = {
     "policy": {"hidden": [192, 192], "activation": "elu"},
     "critic": {"hidden": [128, 128, 128]},
-    "dynamics": {"hidden": [192, 192, 192], "networks": 4, "elites": 4, "lr": 2e-3, "first_batches": 1000},
+    "dynamics": {
+        "hidden": [192, 192, 192],
+        "networks": 4,
+        "elites": 4,
+        "lr": 2e-3,
+        "beta": 0.5,
+        "first_batches": 1000,
+        "holdout": 500,
+    },
     "random_steps": 2000,
     "batch_size": 128,
     "critic_updates": 1,
@@ -49,7 +57,7 @@ def offline_defaults(steps: int) -> Tree:
     """With no environment. More logged steps support a wider model and a longer fit."""
     width = 128 if steps < 50_000 else 256
     fit = {"hidden": [width] * 3, "lr": 0.384 / width, "first_batches": min(max(steps // 8, 3000), 20_000)}
-    dynamics = {"networks": 5, "elites": 4, **fit}
+    dynamics = {"networks": 5, "elites": 4, "beta": 0.0, "holdout": 5000, **fit}
     return {"gradient": "model", "penalty": 10.0, "eval": {"episodes": 100}, "dynamics": dynamics}
 
 
@@ -64,6 +72,8 @@ class DynamicsSettings(Settings):
     """The learning rate."""
     weight_decay: NonNegativeFloat = 1e-4
     """Of the last layer. The first has a quarter of it, the second a half, and the others three quarters."""
+    beta: Fraction = 0.0
+    """Each error's loss is weighted by its variance to this power, so that hard steps are learned too."""
     batch_size: BatchSize = 256
     """Transitions that each network sees in an update."""
     first_batches: PositiveInt = 3000

@@ -9,7 +9,7 @@ from torch import Tensor
 from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.mppve.termination import Rule
 from raywm.algorithms.sac.learner import SoftLearner
-from raywm.algorithms.sac.losses import alpha_loss
+from raywm.algorithms.sac.losses import alpha_loss, soft_rewards
 from raywm.data.windows import Parts
 from raywm.devices import normal
 from raywm.models.critic import CriticBatch
@@ -121,7 +121,10 @@ class UnrollLearner(SoftLearner):
         path = Unrolled(*(each.detach() for each in path))
         if self.settings.tune_alpha:
             minimise(self._alpha_adam, alpha_loss(self.log_alpha, path.log_densities[0], self.entropy).mean())
-        critic_loss = self._update_critic(path, known.detach(), later.detach(), rng)
+        lesson = self._imagined_steps(path, known.detach(), later.detach(), rng)
+        if not self._penalty:  # A real step has none, and so has another value.
+            lesson = CriticBatch(*map(torch.cat, zip(lesson, self._real_steps(real, rng), strict=True)))
+        critic_loss = self.critic.learn(lesson, True).detach()
 
         carries_on = self.tensor(rng.random(len(rows))) < (1 - self._how.steps / self._how.reach) * path.goes_on.prod(0)
         self._lanes.append(torch.where(carries_on[:, None], path.observations[-1], real.observations))
@@ -133,13 +136,14 @@ class UnrollLearner(SoftLearner):
             **({"disagreement": path.disagreement.mean()} if self._penalty else {}),
         }
 
-    def _update_critic(self, path: Unrolled, known: Tensor, later: Tensor, rng: np.random.Generator) -> Tensor:
-        """On each rollout's first step, and on one other. The rest are too like these to be worth their cost."""
+    def _imagined_steps(self, path: Unrolled, known: Tensor, later: Tensor, rng: np.random.Generator) -> CriticBatch:
+        """Each rollout's first step, and another of half of them. The rest are too alike to be worth their cost."""
         steps, rows = known.shape
-        times = self.tensor(np.concatenate([np.zeros(rows, int), rng.integers(min(1, steps - 1), steps, size=rows)]))
-        rollouts = self.tensor(np.tile(np.arange(rows), 2))
+        others = rng.integers(min(1, steps - 1), steps, size=rows // 2)
+        times = self.tensor(np.concatenate([np.zeros(rows, int), others]))
+        rollouts = self.tensor(np.arange(len(times)) % rows)
         observations = self.standardise(path.observations)
-        batch = CriticBatch(
+        return CriticBatch(
             observations=observations[times, rollouts],
             actions=path.actions[times, rollouts],
             rewards=known[times, rollouts],
@@ -147,7 +151,20 @@ class UnrollLearner(SoftLearner):
             next_observations=observations[-1, rollouts],
             next_actions=path.actions[-1, rollouts],
         )
-        return self.critic.learn(batch, True).detach()
+
+    def _real_steps(self, real: Parts, rng: np.random.Generator) -> CriticBatch:
+        """These teach the critic of falls that the model lets the actor recover from."""
+        noise = normal(rng, tuple(real.actions.shape), self.device)
+        next_actions, log_densities = self.sample(real.next_observations, noise)
+        discounts = self.settings.gamma * (1 - real.terminated)
+        return CriticBatch(
+            observations=self.standardise(real.observations),
+            actions=real.actions,
+            rewards=soft_rewards(real.rewards[:, 0] / self._unit, discounts, self.alpha, log_densities),
+            discounts=discounts,
+            next_observations=self.standardise(real.next_observations),
+            next_actions=next_actions,
+        )
 
     def state(self) -> Tree:
         return super().state() | {"fitted": self.fitted, "lanes": [lane.cpu().numpy() for lane in self._lanes]}

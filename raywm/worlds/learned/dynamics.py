@@ -19,7 +19,10 @@ def limits_of(real: Parts) -> np.ndarray:  # -> [2, O + 1]
     """The lowest and highest observation and reward. Far from its data a model's errors feed on themselves."""
     low = np.append(np.minimum(real.observations.min(0), real.next_observations.min(0)), real.rewards.min())
     high = np.append(np.maximum(real.observations.max(0), real.next_observations.max(0)), real.rewards.max())
-    return np.array([low - MARGIN * (high - low), high + MARGIN * (high - low)], np.float32)
+    outcomes = np.column_stack([real.next_observations, real.rewards[:, 0]])
+    # A bound that several steps met is one that the environment clips to.
+    below, above = (MARGIN * (high - low) * ((outcomes == bound).sum(0) < 2) for bound in (low, high))
+    return np.array([low - below, high + above], np.float32)
 
 
 def first_observations(log: Log) -> np.ndarray:

@@ -20,7 +20,7 @@ def test_auto_shares_the_cores_and_the_driver_takes_none():
     ("workers", "gpus", "servers"), [(8, 1, 1), (9, 1, 2), (200, 1, 8), (200, 0.25, 2), (2, 2, 2), (64, 0, 8)]
 )
 def test_servers_are_sized_by_the_workers(workers, gpus, servers):
-    settings = load_plan("hopper-mppve", {"workers": workers, "resources.gpus": gpus, "inference": "server"}).first
+    settings = load_plan("hopper-mppve-paper", {"workers": workers, "resources.gpus": gpus, "inference": "server"}).first
     layout = lay_out(settings, workers, Capacity(256, 2, 0), 1)
     assert layout.servers == servers
     assert sum(bundle.get("GPU", 0) for bundle in layout.bundles()) <= gpus + 1e-9
@@ -28,7 +28,7 @@ def test_servers_are_sized_by_the_workers(workers, gpus, servers):
 
 @pytest.mark.parametrize(("gpus", "servers"), [(0.5, 1), (1, 3), (2, None), (2, 4), (2, 3)])
 def test_servers_are_spread_over_all_of_a_runs_gpus(gpus, servers):
-    settings = load_plan("hopper-mppve", {"resources": {"gpus": gpus, "model_servers": servers}}).first
+    settings = load_plan("hopper-mppve-paper", {"resources": {"gpus": gpus, "model_servers": servers}}).first
     layout = lay_out(settings, 1, Capacity(4, 2, 2), 1)
     free, used = [1 - layout.learner_gpus, 1.0], set()
     for index in range(layout.servers):  # Ray gives a fraction the first GPU that has room for it.
