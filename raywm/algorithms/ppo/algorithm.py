@@ -55,6 +55,7 @@ class PPO(Algorithm):
     def start(self) -> None:
         if saved := self.settings.starting_policy(self.host.store):
             self.learner.actor.assign(saved.parameters)
+            self.learner.averaged = self.learner.actor.numpy()
             self._sight = self._sight.with_actors(saved.normaliser)
             self._masked = bool(saved.choice.info_mask)
 
@@ -118,12 +119,12 @@ class PPO(Algorithm):
         if chooser and self._masked and chooser.mask_columns is None:
             rule = replace(rule, info_mask=chooser.info_key)
         network = self.learner.network
-        policy = self.make_policy(network, self.learner.actor.numpy(), self._sight.actors_normaliser(), choice=rule)
+        policy = self.make_policy(network, self.learner.averaged, self._sight.actors_normaliser(), choice=rule)
         return replace(policy, observation_space=network.observation_space)
 
     def start_evaluation(self) -> Future[Evaluation]:
         arena = Arena(self.described.validation_world, self.learner.network, self._sight, chooser=self._chooser)  # type: ignore[arg-type]
-        return self.start_validating(arena, self.learner.actor.numpy())
+        return self.start_validating(arena, self.learner.averaged)
 
     def state(self) -> Tree:
         ahead = self._next_actor

@@ -58,6 +58,7 @@ class PPOLearner:
         self._adam = torch.optim.Adam(groups, eps=1e-5, fused=True)
         self._returns = Normaliser.empty(1)
         self._rate_factor = 1.0
+        self.averaged = self.actor.numpy()  # Each update leaves some noise in the actor, which cancels out here.
 
     def learn(self, segment: Segment, played_by: Explorer, clock: Clock, rng: np.random.Generator) -> dict[str, float]:
         """Algorithm 1 of the paper, after its collection."""
@@ -77,6 +78,9 @@ class PPOLearner:
             means = dict(zip(MEASURES, torch.stack(measured).mean(0).tolist(), strict=True))
             if not waits:
                 self._follow(means["kl"])
+        # Early on the actor moves far, and a long mean would lag behind it.
+        kept = min(settings.average, clock.iterations / (clock.iterations + 10))
+        self.averaged = kept * self.averaged + (1 - kept) * self.actor.numpy()
         return means | {"actor_lr": actor_group["lr"]}
 
     def _update(self, batch: Batch) -> Tensor:
@@ -166,6 +170,7 @@ class PPOLearner:
     def state(self) -> Tree:
         return {
             "actor": self.actor.numpy(),
+            "averaged": self.averaged,
             "critic": self.critic.numpy(),
             "log_std": self.log_std.detach().cpu().numpy().copy(),
             "adam": optimiser_state(self._adam),
@@ -175,6 +180,7 @@ class PPOLearner:
 
     def load(self, state: Tree) -> None:
         self.actor.assign(state["actor"])
+        self.averaged = state["averaged"]
         self.critic.assign(state["critic"])
         self.log_std.detach().copy_(self._tensor(state["log_std"]))
         load_optimiser(self._adam, state["adam"])

@@ -50,7 +50,7 @@ class PPOPolicySettings(InitSettings, NetworkSettings):
 
 class PPOCriticSettings(Settings):
     hidden: Widths = (128, 128)
-    """Widths of the critic's hidden layers. Where the actor takes images, convolutions come before them."""
+    """Widths of its hidden layers, after convolutions if the actor takes images."""
     activation: Activation = "elu"
     """Activation of those layers."""
     privileged: tuple[str, ...] | Literal["auto"] = "auto"
@@ -63,17 +63,17 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     critic: PPOCriticSettings = PPOCriticSettings()
     """The critic."""
     envs: Size = 64
-    """Live episodes. Default: 64, or 16 where a step is costly or each needs a process of its own."""
+    """Live episodes. [The sizes](ppo.md#sizes) follow a step's cost."""
     segment_steps: Size = 64
-    """Steps that each takes in an iteration. Default: those that make 4,096 in all, or 512 where a step is costly."""
+    """Steps that each takes in an iteration."""
     block: Size = 32
-    """Live episodes in one job. Default: 1 for a costly step or one instance a process, and otherwise 32."""
+    """Live episodes in one job."""
     lag: Literal[0, 1] = 0
     """With 1, the next segment is played while the learner works, by the policy from before that update."""
     epochs: int = Field(4, ge=1, le=1000)
-    """Passes over an iteration's steps. Default: 4, or 10 where a step is costly."""
+    """Passes over an iteration's steps."""
     batch_size: Size = 512
-    """Steps in an update. Default: 512, or 128 where a step is costly."""
+    """Transitions in an update."""
     gamma: Fraction = 0.99
     """The discount."""
     gae_lambda: Fraction = 0.95
@@ -85,11 +85,13 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     std: PositiveFloat = 0.6
     """The first noise of a continuous action, on the scale of [-1, 1]. It is then learned. 0.15 with `policy.init`."""
     actor_lr: Rate = 3e-4
-    """The actor's learning rate, which `target_kl` then scales. 3e-5 with `policy.init`."""
+    """The actor's learning rate."""
     critic_lr: Rate = 1e-3
     """The critic's learning rate."""
     target_kl: NonNegativeFloat = 0.015
     """The actor's rate falls after an epoch with over twice this KL divergence, and rises under half. 0 is off."""
+    average: float = Field(0.0, ge=0, lt=1)
+    """The saved policy is a running mean of the actor's weights, which keeps this share at each iteration."""
     survival_bonus: float = 0.0
     """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
     train_steps: Length | None = None

@@ -30,6 +30,8 @@ LONGEST_PERIOD = 0.02  # Seconds between actions.
 FEWEST_STEPS = 14  # In a stride.
 BRISK = 0.6  # A brisk pace, in leg lengths for each time scale. It is 1 m/s for legs of 0.3 m.
 FREE = 0.7  # Feet that make less than this share of a step aside get no sideways commands.
+NEAR_FLOOR = 0.015  # In leg lengths. A foot this low lands within the step, and so should already be still.
+REVERSALS = 0.3  # The share of training's commands that undo the last. Falls come at these.
 PPO: Tree = {
     "envs": 256,
     "block": 128,
@@ -39,6 +41,7 @@ PPO: Tree = {
     "batch_size": 1024,
     "std": 0.3,
     "entropy": 0.003,
+    "average": 0.95,
     "policy": {"hidden": [128, 64]},
     "critic": {"hidden": [128, 64]},
     "eval": {"every": 150, "episodes": 4},  # A step of the file costs ten of the training copy's.
@@ -50,6 +53,8 @@ class Joystick(MujocoTask):
 
     starts_at_home = False  # `start` sets the whole state.
     weights: ClassVar[dict[str, float]] = {
+        "alive": 2.5,  # It keeps a stumbling robot's reward above 0, where the other terms still guide it.
+        "lag": -1.0,  # The other terms of speed are flat far from the command.
         "speed": 1.5,
         "turn": 0.5,
         "mean_speed": 2.0,
@@ -57,11 +62,11 @@ class Joystick(MujocoTask):
         "gait": 0.7,
         "bounce": -0.5,
         "wobble": -0.02,
-        "tilt": -5.0,
+        "tilt": -8.0,
         "height": -2.0,
         "action": -0.3,
         "action_change": -0.3,
-        "slip": -2.5,
+        "slip": -3.5,
         "strain": -1.0,
         "scrape": -1.5,
         "crowding": -3.0,
@@ -132,9 +137,12 @@ class Joystick(MujocoTask):
         cheap.frame_skip = self._training_substeps(training)
         cheap.model = simplified(self.robot, self.dt / cheap.frame_skip)
         cheap.derived = "poses"
-        cheap.commands = Commands(self.commands.most, min(self.commands.every, self._steps(training.command_every)))
+        every = self._steps(training.command_every)
+        cheap.commands = Commands(self.commands.most, min(self.commands.every, every), REVERSALS)
         cheap.delay = Delay(max(training.action_delay, self.delay.steps), fewest=0)
-        cheap.pushes = Pushes(self.robot.anatomy, self._training_push(training), self.pushes.every, varies=True)
+        # Pushes come at another pace than commands, so that the two meet at every distance.
+        between_pushes = min(self.pushes.every, max(1, 3 * every // 4))
+        cheap.pushes = Pushes(self.robot.anatomy, self._training_push(training), between_pushes, varies=True)
         cheap._wear = None
         cheap._variation = training
         return cheap
@@ -212,7 +220,10 @@ class Joystick(MujocoTask):
         brisk = self._brisk
         joints = memory.actions.shape[1]
         lifted = (np.maximum(memory.foot_heights, 0) - gait.heights[sim.ages % gait.steps]) / gait.lift
+        clearances = memory.foot_heights - NEAR_FLOOR * anatomy.size
         return {
+            "alive": np.ones(len(sim)),
+            "lag": np.sqrt(rewards.squares(memory.error[:, :2])) / brisk,
             "speed": rewards.near(memory.error[:, :2], 0.4 * brisk),
             "turn": rewards.near(memory.error[:, 2], 0.5),
             "mean_speed": rewards.exact(memory.mean_error[:, :2], 0.2 * brisk),
@@ -224,7 +235,7 @@ class Joystick(MujocoTask):
             "height": np.square(memory.sag / anatomy.height),
             "action": rewards.squares(memory.actions) / joints,
             "action_change": rewards.squares(memory.action_change) / joints,
-            "slip": rewards.slip(memory.foot_velocities, memory.foot_heights) / brisk,
+            "slip": rewards.slip(memory.foot_velocities, clearances) / brisk,
             "strain": rewards.beyond(memory.loads, 0.7),
             "scrape": rewards.beyond(-feet.low_parts.heights(sim) / (0.02 * anatomy.height), -1),
             "crowding": rewards.crowding(memory.foot_positions, feet.home),

@@ -27,7 +27,7 @@ class TrainingSettings(Settings):
     action_delay: Steps = 1
     """Each episode's actions are late by up to this many steps."""
     command_every: PositiveFloat = 2.0
-    """The most seconds between commands. Falls come at a sudden reversal, so training needs many."""
+    """The most seconds between commands, and three quarters of it between pushes. Falls come at these."""
     push: NonNegativeFloat | None = None
     """The hardest push, in m/s. Default: from the robot's size."""
 

@@ -19,13 +19,16 @@ class Commands:
 
     most: Sequence[float]
     every: int  # steps
+    reversals: float = 0.0  # The share of commands that are the opposite of the one before.
 
     def start(self, sim: Sim) -> None:
         sim.memory.command = np.array([self._draw(generator) for generator in sim.generators])
 
     def update(self, sim: Sim) -> None:
         for row in np.flatnonzero((sim.ages % self.every == 0) & (sim.ages > 0)):
-            sim.memory.command[row] = self._draw(sim.generators[row])
+            generator = sim.generators[row]
+            reverses = self.reversals and generator.random() < self.reversals
+            sim.memory.command[row] = -sim.memory.command[row] if reverses else self._draw(generator)
 
     def _draw(self, generator: np.random.Generator) -> np.ndarray:
         """People often steer along one axis, or stop, which even draws would never ask for."""

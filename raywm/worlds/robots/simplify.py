@@ -14,7 +14,10 @@ TYPICAL_RATE = 3.0  # Rad/s. Damping stands in for a joint's dry friction, and e
 
 
 def simplified(robot: Robot, timestep: float) -> mujoco.MjModel:
-    """Only the feet collide, with simple friction, and not with the robot. The arrays keep their sizes."""
+    """Only the feet collide, and not with the robot. The arrays keep their sizes.
+
+    The feet keep their friction against twisting and rolling. A policy that never met it falls short of its commands.
+    """
     model = copy.copy(robot.model)
     options = model.opt
     options.timestep = timestep
@@ -39,8 +42,6 @@ def simplified(robot: Robot, timestep: float) -> mujoco.MjModel:
     ):
         of_bodies[:] = 0
         np.bitwise_or.at(of_bodies, model.geom_bodyid, of_geoms)
-    for dimensions in (model.geom_condim, model.pair_dim):
-        np.minimum(dimensions, 3, out=dimensions)
 
     # A joint's own damping is integrated implicitly, and so is stable in a long step even at the torque limit.
     model.actuator_biasprm[:, 2] = 0
