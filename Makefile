@@ -45,7 +45,6 @@ lint: .venv/all
 
 bench: .venv/all
 	tests/loopback $(BIN)/python -m benchmarks.time_to_score halfcheetah-es hopper-es
-	tests/loopback $(BIN)/python -m benchmarks.time_to_score hopper-sac halfcheetah-sac
 	tests/loopback $(BIN)/python -m benchmarks.es_speed halfcheetah --peers
 	tests/loopback $(BIN)/python -m benchmarks.es_speed quadruped
 	$(BIN)/python -m benchmarks.three_keys es

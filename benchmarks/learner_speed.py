@@ -16,14 +16,6 @@ from raywm.models.precision import resolve_precision
 
 SHORTENED = {
     "halfcheetah-sac": {"random_steps": 500, "iteration_steps": 50},
-    "hopper-mppve": {
-        "random_steps": 500,
-        "refit_every": 10,
-        "dynamics.first_batches": 12,
-        "dynamics.batches": 12,
-        "rollouts.starts": 400,
-        "rollouts.keep": 40,
-    },
     "hopper-mppve-paper": {
         "random_steps": 300,
         "refit_every": 5,

@@ -3,7 +3,7 @@
 import statistics
 
 from benchmarks.time_to_score import median_run
-from scripts.measured import column, duration, hardware, median, pooled, read, score, time_taken
+from scripts.measured import column, duration, hardware, median, read, score, time_taken
 
 TRAINED_ON = {  # The scores that the README shows, by their records.
     "scores-humanoid-ppo": "The simulator, with a cheaper integrator",
@@ -59,7 +59,7 @@ def three_keys() -> str:
 
 
 def score_rows() -> list[dict]:
-    records = {name: pooled(name) for name in TRAINED_ON}
+    records = {name: read(name) for name in TRAINED_ON}
     return [
         {
             "Experiment": f"`{record['experiment']}`",

@@ -6,7 +6,7 @@ import statistics
 from benchmarks.records import FOLDER
 from raywm.experiments.shipped import MEASURED, shipped
 from raywm.runs.loading import load_plan
-from scripts.measured import column, duration, hardware, median, pooled, read, score, time_taken
+from scripts.measured import column, duration, hardware, median, read, score, time_taken
 
 # The record and the column that hold the score of an experiment on a family of tasks.
 FAMILIES = {
@@ -26,7 +26,7 @@ def _is_recorded(name: str) -> bool:
 
 
 def _test_score(name: str) -> str:
-    record = pooled(f"scores-{name}")
+    record = read(f"scores-{name}")
     return f"Scores {score(median(record, 'mean'))} in {time_taken(record)}."
 
 

@@ -6,17 +6,10 @@ import statistics
 from benchmarks.records import FOLDER
 
 CORES = {1: "one core", 2: "two cores"}
-MORE_SEEDS = {"scores-hopper-mppve": ["hopper-mppve-without-bf16"]}  # They ran on another processor.
 
 
 def read(name: str) -> dict:
     return json.loads((FOLDER / f"{name}.json").read_text())
-
-
-def pooled(name: str) -> dict:
-    """A record of scores, with the seeds that other records add to it."""
-    records = [read(each) for each in (name, *MORE_SEEDS.get(name, []))]
-    return records[0] | {"runs": [run for record in records for run in record["runs"]]}
 
 
 def column(name: str, heading: str) -> list:

@@ -1,6 +1,7 @@
 """Fills in the measured tables of the docs from benchmarks/records: python -m scripts.results_page
 
 A page asks for the table of one or more records with `<!-- record: NAME ... -->`, followed by `<!-- end -->`.
+With `<!-- record: NAME ... | HEADING -->`, that column of each stands side by side, after the first record's labels.
 The README asks for its results with `<!-- headlines -->`.
 """
 
@@ -14,6 +15,8 @@ from scripts import headlines, listing, measured
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 BLOCK = re.compile(r"(<!-- record: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+LINK = re.compile(r"benchmarks/records/([\w-]+)\.json")
+USUAL_PROCESSOR = "AMD EPYC"
 HEADLINES = re.compile(r"(<!-- headlines -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -51,11 +54,26 @@ def _source(name: str) -> str:
     record = measured.read(name)
     processor = re.sub(r"\(R\)| Processor @ \S*GHz", "", record["processor"])
     machine = processor + (f", and {record['gpu']}" if "gpu" in record else "")
-    return f"`{record['command'].removeprefix('python -m benchmarks.')}` ({machine})"
+    command = f"`{record['command'].removeprefix('python -m benchmarks.')}`"
+    return command if machine == USUAL_PROCESSOR else f"{command} ({machine})"
 
 
-def _block(names: list[str]) -> str:
-    rows = [row for name in names for row in measured.read(name).get("table") or measured.seed_rows(name)]
+def _columns_side_by_side(names: list[str], heading: str) -> list[dict]:
+    """Each is headed by the end of its record's name."""
+    rows = [{key: row[key] for key in takewhile(heading.__ne__, row)} for row in measured.read(names[0])["table"]]
+    for name in names:
+        for row, value in zip(rows, measured.column(name, heading), strict=True):
+            row[name.rpartition("-")[2].upper()] = value
+    return rows
+
+
+def _block(request: str) -> str:
+    listed, _, heading = request.partition(" | ")
+    names = listed.split()
+    if heading:
+        rows = _columns_side_by_side(names, heading)
+    else:
+        rows = [row for name in names for row in measured.read(name).get("table") or measured.seed_rows(name)]
     sources = dict.fromkeys(map(_source, names))  # One command can write several records.
     return markdown(_seeds_side_by_side(rows)) + "\n" + ";\n".join(sources) + ".\n"
 
@@ -65,7 +83,7 @@ def _headlines() -> str:
 
 
 def filled(page: Path) -> str:
-    text = BLOCK.sub(lambda found: found[1] + _block(found[2].split()) + found[3], page.read_text())
+    text = BLOCK.sub(lambda found: found[1] + _block(found[2]) + found[3], page.read_text())
     return HEADLINES.sub(lambda found: found[1] + _headlines() + found[2], text)
 
 

@@ -25,6 +25,7 @@ def test_each_shipped_experiment_has_a_result_or_an_estimate():
 
 
 def test_each_record_stands_once_on_the_results_page():
-    blocks = results_page.BLOCK.finditer(results_page.PAGES[1].read_text())
-    shown = [name for found in blocks for name in found[2].split()]
+    page = results_page.PAGES[1].read_text()
+    tables = [name for found in results_page.BLOCK.finditer(page) for name in found[2].partition(" | ")[0].split()]
+    shown = tables + results_page.LINK.findall(page)
     assert sorted(shown) == sorted(path.stem for path in records.FOLDER.glob("*.json"))

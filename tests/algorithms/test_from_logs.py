@@ -11,10 +11,12 @@ from raywm.algorithms.mppve.unrolling import sums_to_end
 from raywm.algorithms.registry import parse_experiment
 from raywm.data.logs import Log
 from raywm.data.store import Store
+from raywm.data.windows import Windows
 from raywm.errors import InputError
 from raywm.models.dynamics import Dynamics, Forecast
 from raywm.rollouts.pool import LocalPool
 from raywm.runs.loading import load_plan
+from raywm.worlds.learned.dynamics import limits_of
 from tests.control import single_threaded, tiny  # noqa: F401
 from tests.helpers import column, held_out, last
 from tests.logged import from_frames, from_vectors, record_chase, record_ledge
@@ -47,6 +49,27 @@ def test_sums_to_the_end_stop_at_an_ending():
     )
     assert sums.tolist() == [[3, 2], [4, 2], [4, 4]]
     assert later.tolist() == [[0.125, 0], [0.25, 0], [0.5, 0.5]]
+
+
+def test_imagined_numbers_may_pass_the_real_ones_except_where_those_are_clipped():
+    # Each row is an observation, an action, a reward, the next observation and an ending.
+    rows = np.float32([[0, 0, 1, 2, 0], [2, 0, 3, 4, 0], [4, 0, 2, 4, 0]])
+    assert limits_of(Windows(1, 1).split(rows)).tolist() == [[-2, 0], [4, 4]]
+
+
+@pytest.mark.parametrize(("penalty", "rows"), [(0, 8 + 4 + 8), (1, 8 + 4)])
+def test_the_critic_also_learns_from_real_steps_unless_there_is_a_penalty(penalty, rows, ledge, tmp_path, monkeypatch):
+    experiment = {"algorithm": "mppve", "data": ledge, "stop": {"iterations": 1}, "batch_size": 8, "penalty": penalty}
+    core = started(experiment | {"dynamics": {"hidden": [8], "first_batches": 1}}, tmp_path)
+    core.step()
+    lessons = []
+    monkeypatch.setattr(core.learner.critic, "learn", lambda batch, _: lessons.append(batch) or torch.zeros(()))
+    real = core.layout.split(torch.tensor(core.log.rows[:8]))
+    core.learner.update(torch.tensor(core.log.rows[:8]), np.random.default_rng(0))
+    (lesson,) = lessons
+    assert len(lesson.actions) == rows
+    assert torch.equal(lesson.actions[-8:], real.actions) == (not penalty)
+    assert penalty or torch.equal(lesson.discounts[-8:], 0.99 * (1 - real.terminated))
 
 
 def test_disagreement_and_draws_of_a_forecast():

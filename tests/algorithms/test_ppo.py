@@ -97,9 +97,16 @@ def test_every_action_is_legal(launch, actions):
     assert np.isfinite(column(run, "kl")).all()
 
 
+def test_the_saved_policy_is_the_running_mean_of_an_actor_that_it_does_not_change(launch):
+    first, second, third = (launch(ppo(iterations=count)).policy("last").parameters for count in (1, 2, 3))
+    averaged = launch(ppo(average=0.1)).policy("last").parameters
+    # The share that is kept rises as n / (n + 10), up to the setting.
+    np.testing.assert_allclose(averaged, 0.1 * (first / 11 + 10 * second / 11) + 0.9 * third, atol=1e-6)
+
+
 @pytest.mark.parametrize("lag", [0, 1])
 def test_a_resumed_run_is_the_unbroken_one(launch, lag):
-    experiment = ppo("Hopper-v5", 4, lag=lag, tasks={"mass": [0.8, 1.2]}, eval={"episodes": 1})
+    experiment = ppo("Hopper-v5", 4, lag=lag, average=0.9 * lag, tasks={"mass": [0.8, 1.2]}, eval={"episodes": 1})
     whole = launch(experiment)
     broken = raywm.resume(launch(experiment, {"stop.iterations": 2}), {"stop.iterations": 4})
     assert last(broken) == last(whole)

@@ -5,7 +5,7 @@ import torch
 from benchmarks.mppve_speed import PlainEnsemble, flatten
 from raywm.errors import RunError
 from raywm.models import dynamics
-from raywm.models.ensemble import Ensemble, Examples
+from raywm.models.ensemble import Ensemble, Examples, ensemble_loss
 from tests.control import single_threaded  # noqa: F401
 from tests.models.test_mlp import normal
 
@@ -22,6 +22,14 @@ def test_an_ensemble_update_equals_the_plain_one():
         plain.update(x, y)
     np.testing.assert_allclose(tuned.networks.numpy(), flatten(plain.networks), atol=1e-5)
     torch.testing.assert_close(tuned.bounds, plain.bounds.detach())
+
+
+@pytest.mark.parametrize(("beta", "ratio"), [(0, 1 / 4), (0.5, 1 / 2), (1, 1)])
+def test_beta_gives_a_noisy_step_back_its_pull_on_the_mean(beta, ratio):
+    outputs = torch.tensor([[[1, 0], [1, np.log(4)]]], requires_grad=True)
+    ensemble_loss(outputs, torch.tensor([[30.0], [-30.0]]), torch.zeros(1, 2, 1), torch.zeros(1, 2), beta).backward()
+    quiet, noisy = outputs.grad[0, :, 0].tolist()
+    assert noisy / quiet == pytest.approx(ratio)
 
 
 def examples(noise):
@@ -43,6 +51,15 @@ def test_a_fit_learns_means_spreads_and_endings_within_its_cap():
     assert next_observations.std() == pytest.approx(1, abs=0.3)
     assert rewards.mean() == pytest.approx(0.05, abs=0.01)
     assert ended.all() and usable.all()
+
+
+def test_a_fit_draws_steps_by_their_weights():
+    is_new = np.arange(1000) >= 500
+    targets = np.float32([is_new, is_new]).T
+    data = Examples(examples(0).inputs, targets, np.zeros(1000), np.arange(1000) >= 990, weights=1 + 8.0 * is_new)
+    tree, _ = ensemble((3, 4), 1e-2).fit(data, 3, 300, 64, 100, np.random.default_rng(0))
+    _, rewards, _ = dynamics.load(tree).expect(torch.zeros(1, 1), torch.zeros(1, 2))
+    assert rewards.item() == pytest.approx(0.9, abs=0.05)
 
 
 def test_an_output_that_is_pure_noise_does_not_hide_progress_on_the_others():

@@ -205,6 +205,21 @@ def test_the_training_copy_is_cheap_and_varied_and_leaves_the_judged_model_alone
     assert plain.training_copy() is plain
 
 
+def test_the_training_copy_keeps_the_friction_of_the_feet():
+    task = Joystick(QUADRUPED.replace('friction="0.9"', 'condim="6"'))
+    assert task.training_copy().model.geom_condim.max() == 6
+
+
+@pytest.mark.parametrize(("trains", "share"), [(False, 0), (True, 0.3)])
+def test_only_training_reverses_its_commands(trains, share):
+    task = Joystick(QUADRUPED).training_copy() if trains else Joystick(QUADRUPED)
+    sim, _ = begun(task, 300)
+    before = sim.memory.command.copy()
+    sim.ages[:] = task.commands.every
+    task.commands.update(sim)
+    assert (sim.memory.command == -before).all(1).mean() == pytest.approx(share, abs=0.08)
+
+
 @pytest.mark.parametrize("trains", [False, True])
 def test_an_episode_has_the_same_bits_in_any_batch(trains):
     task = Joystick(QUADRUPED).training_copy() if trains else Joystick(QUADRUPED)

@@ -43,7 +43,7 @@ class TD3CriticSettings(CriticSettings):
 
 class PopulationSettings(CEMSettings):
     population: int = Field(10, ge=2, le=1_000_000)
-    """Members in a generation. An even number is drawn in mirrored pairs."""
+    """Members in a generation."""
     sigma: PositiveFloat = 1e-3**0.5
     """Standard deviation of the parameter noise at the start."""
 
@@ -52,7 +52,7 @@ class CEMRLExperiment(DeterministicExperiment):
     policy: MemberSettings = MemberSettings()
     """The network that acts."""
     critic: TD3CriticSettings = TD3CriticSettings()
-    """The critic, which all members share."""
+    """The critic."""
     search: PopulationSettings = PopulationSettings()
     """The cross-entropy method."""
     n_grad: NonNegativeInt = 5
@@ -74,7 +74,7 @@ class CEMRLExperiment(DeterministicExperiment):
     batch_size: BatchSize = 100
     """Transitions in an update."""
     actor_lr: Rate = 1e-3
-    """The actors' learning rate."""
+    """The actor's learning rate."""
     critic_lr: Rate = 1e-3
     """The critic's learning rate."""
 

@@ -128,10 +128,7 @@ class UnrollSettings(Settings):
 
 class MPPVEExperiment(SoftExperiment):
     gradient: Literal["plans", "model"] = "plans"
-    """The actor learns from the critic's value of its plans, as in the paper, or through the model's predictions.
-
-    An experiment that sets no key of the paper's form gets `model`, with [its own defaults](mppve.md#the-two-forms).
-    """
+    """[How the actor learns](mppve.md#the-two-forms). With no key of the paper's form, it is `model`."""
     unroll: UnrollSettings = UnrollSettings()
     """The rollouts of `gradient: model`."""
     penalty: NonNegativeFloat = 0.0
@@ -145,9 +142,9 @@ class MPPVEExperiment(SoftExperiment):
     refit_every: PositiveInt = 250
     """Real steps between fits of the model, and so in an iteration; rounded up to whole segments of all `envs`."""
     critic_updates: Updates = 20
-    """Critic updates in a round. The actor has one."""
+    """Critic updates in a round."""
     batch_size: BatchSize = 256
-    """Windows in a critic update."""
+    """Transitions in an update."""
     real_share: Fraction = 0.05
     """The share of the critic's batch that is real, rounded down."""
     actor_batch_size: BatchSize = 240

@@ -103,7 +103,7 @@ class OffPolicyExperiment(WithTasks, WarmStartable):
     batch_size: BatchSize = 256
     """Transitions in an update."""
     actor_lr: Rate = 3e-4
-    """The actor's learning rate. A schedule that falls toward the end lets it settle. 3e-5 with `policy.init`."""
+    """The actor's learning rate."""
     critic_lr: Rate = 3e-4
     """The critic's learning rate."""
 

@@ -65,7 +65,7 @@ class SoftExperiment(StepwiseExperiment):
 
 class SACExperiment(SoftExperiment, BaselineExperiment):
     policy_delay: Updates = 1
-    """Critic updates for each update of the actor and α."""
+    """Critic updates for each update of the actor."""
     return_steps: int = Field(1, ge=1, le=100)
     """Rewards in a critic's target. More carry news of a fall back sooner, but are biased toward earlier policies."""
 

@@ -168,7 +168,7 @@ class WorldModelsExperiment(Evolving):
     policy: Annotated[PolicySettings, BeforeValidator(_controller)] = PolicySettings(kind="linear", normalise=False)
     """The controller. Here it is linear by default, and unnormalised if the experiment gives `search.method`."""
     search: SearchSettings = CMASettings()
-    """The search, chosen by `method`. With no `method`, `openes` with 64 members and little noise."""
+    """The search, chosen by `method`."""
     frames: FrameSettings = FrameSettings()
     """How frames are taken and prepared."""
     collect: CollectSettings = CollectSettings()
