@@ -52,8 +52,8 @@ def test_sums_to_the_end_stop_at_an_ending():
 
 
 def test_imagined_numbers_may_pass_the_real_ones_except_where_those_are_clipped():
-    # Each row is an observation, an action, a reward, the next observation and an ending.
-    rows = np.float32([[0, 0, 1, 2, 0], [2, 0, 3, 4, 0], [4, 0, 2, 4, 0]])
+    # Each row is an observation, an action, a reward, an ending and the next observation.
+    rows = np.float32([[0, 0, 1, 0, 2], [2, 0, 3, 0, 4], [4, 0, 2, 0, 4]])
     assert limits_of(Windows(1, 1).split(rows)).tolist() == [[-2, 0], [4, 4]]
 
 
