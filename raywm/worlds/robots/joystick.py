@@ -53,12 +53,12 @@ class Joystick(MujocoTask):
 
     starts_at_home = False  # `start` sets the whole state.
     weights: ClassVar[dict[str, float]] = {
-        "alive": 2.5,  # It keeps a stumbling robot's reward above 0, where the other terms still guide it.
-        "lag": -1.0,  # The other terms of speed are flat far from the command.
+        "alive": 3.0,  # It keeps a stumbling robot's reward above 0, where the other terms still guide it.
+        "lag": -2.0,  # The other terms of speed are flat far from the command.
         "speed": 1.5,
         "turn": 0.5,
-        "mean_speed": 2.0,
-        "mean_turn": 0.7,
+        "mean_speed": 4.0,
+        "mean_turn": 1.0,
         "gait": 0.7,
         "bounce": -0.5,
         "wobble": -0.02,
