@@ -20,7 +20,9 @@ def test_auto_shares_the_cores_and_the_driver_takes_none():
     ("workers", "gpus", "servers"), [(8, 1, 1), (9, 1, 2), (200, 1, 8), (200, 0.25, 2), (2, 2, 2), (64, 0, 8)]
 )
 def test_servers_are_sized_by_the_workers(workers, gpus, servers):
-    settings = load_plan("hopper-mppve-paper", {"workers": workers, "resources.gpus": gpus, "inference": "server"}).first
+    settings = load_plan(
+        "hopper-mppve-paper", {"workers": workers, "resources.gpus": gpus, "inference": "server"}
+    ).first
     layout = lay_out(settings, workers, Capacity(256, 2, 0), 1)
     assert layout.servers == servers
     assert sum(bundle.get("GPU", 0) for bundle in layout.bundles()) <= gpus + 1e-9
