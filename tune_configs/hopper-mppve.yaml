@@ -1,4 +1,4 @@
-# MPPVE on Hopper, learning through its model.
+# MPPVE on Hopper, learning through its model. Estimate: 16 min of one core.
 algorithm: mppve
 env: {id: Hopper-v5}
 stop: {env_steps: 2.5e4}
