@@ -112,6 +112,8 @@ def state(stored: Tree, settings: Tree) -> None:
     import numpy as np
 
     name = settings["algorithm"]
+    if name == "ppo":
+        stored["learner"].setdefault("averaged", stored["learner"]["actor"])
     # An algorithm of the user's own may be a subclass of a built-in one, so its state is known by its keys.
     if name not in NAMES and not ("precision" in stored and stored.keys() & {"learner", "alone"}):
         return

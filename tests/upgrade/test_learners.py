@@ -59,9 +59,10 @@ def test_a_shipped_experiment_still_turns_into_its_baseline(name, switch, algori
 
 
 def test_an_override_in_the_old_form_moves_a_shipped_schedule():
-    settings = load_plan("hopper-mppve-paper", {"cool_down": [10, 20], "rollouts.over": [0, 100]}).first
+    settings = load_plan("halfcheetah-mppve", {"cool_down": [10, 20]}).first
     assert settings.actor_lr.points == ((10, 1e-3), (20, 2e-5))
-    assert settings.rollouts.length.points == ((2000, 2), (2100, 8))
+    settings = load_plan("hopper-mppve-paper", {"rollouts.over": [0, 100]}).first
+    assert settings.rollouts.length.points == ((5000, 1), (5100, 4))
 
 
 @pytest.mark.parametrize("written", [{"cool_down": [200, 100]}, {"cool_down": "soon"}, {"model_free": "maybe"}])
