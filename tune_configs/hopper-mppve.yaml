@@ -1,4 +1,4 @@
-# MPPVE on Hopper, learning through its model. Estimate: 16 min of one core.
+# MPPVE on Hopper, learning through its model.
 algorithm: mppve
 env: {id: Hopper-v5}
 stop: {env_steps: 2.5e4}
