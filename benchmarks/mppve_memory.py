@@ -1,4 +1,4 @@
-"""Peak memory of `humanoid-mppve` as its buffers would be at the end of the run, without the days that it takes.
+"""Peak memory of `humanoid-mppve-paper` as its buffers would be at the end of the run, without the days that it takes.
 
 The buffers are filled with copies of real rows. An iteration at the longest rollouts, with a short fit and a few
 updates, and a checkpoint then run on them.
@@ -20,7 +20,7 @@ PIECE = 10_000  # rows copied at a time, so that filling adds nothing to the pea
 def main() -> None:
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch, one_thread():
-        algorithm = build("humanoid-mppve", {"dynamics.batches": 100}, Path(scratch))
+        algorithm = build("humanoid-mppve-paper", {"dynamics.batches": 100}, Path(scratch))
         settings, real, imagined = algorithm.settings, algorithm.real, algorithm.imagined
         while real.steps < settings.random_steps:
             algorithm.step()

@@ -1,10 +1,7 @@
-# MPPVE on Ant, from positions and velocities only, with the authors' settings.
+# MPPVE on Ant, from positions and velocities only, learning through its model.
 algorithm: mppve
-env:
-  id: Ant-v5
-  kwargs:
-    include_cfrc_ext_in_observation: false
-stop: {env_steps: 3.05e5}
-plan_length: 2
-target_entropy: -4
-rollouts: {length: {env_steps: [[25000, 1], [155000, 20]]}}
+env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
+stop: {env_steps: 5e4}
+refit_every: 500
+actor_lr: {env_steps: [[3.5e4, 4e-4], [5e4, 2e-5]]}  # So that the last policy has settled.
+eval: {every: 5, episodes: 4}

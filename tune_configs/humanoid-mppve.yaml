@@ -1,4 +1,4 @@
-# MPPVE on Humanoid, from positions and velocities only, with the authors' settings.
+# MPPVE on Humanoid, from positions and velocities only, learning through its model.
 algorithm: mppve
 env:
   id: Humanoid-v5
@@ -7,10 +7,8 @@ env:
     include_cvel_in_observation: false
     include_qfrc_actuator_in_observation: false
     include_cfrc_ext_in_observation: false
-stop: {env_steps: 3.05e5}
-plan_length: 2
-target_entropy: -8
-rollouts: {length: {env_steps: [[25000, 1], [305000, 15]]}, keep: 5000}
-refit_every: 1000
-dynamics: {hidden: [400, 400, 400, 400], batches: 1200}
-eval: {every: 1}
+stop: {env_steps: 5e4}
+refit_every: 500
+dynamics: {hidden: [256, 256, 256]}
+actor_lr: {env_steps: [[3.5e4, 4e-4], [5e4, 2e-5]]}  # So that the last policy has settled.
+eval: {every: 5, episodes: 4}

@@ -160,9 +160,9 @@ def test_the_schedule_rounds_down_and_old_fits_expire():
 @pytest.mark.parametrize(
     ("name", "changes", "inputs", "entropy"),
     [
-        ("humanoid-mppve", {}, 45, 2 * 7.577),
+        ("humanoid-mppve-paper", {}, 45, 2 * 7.577),
         ("inverted-pendulum-mppve", {}, 4, 3 * -1.149),
-        ("ant-mppve", {}, 27, -8),
+        ("ant-mppve-paper", {}, 27, -8),
         ("hopper-mppve-paper", {"target_entropy": "auto", "plan_length": 2}, 11, -6),
     ],
 )
