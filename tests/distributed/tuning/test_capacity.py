@@ -131,22 +131,24 @@ def test_auto_starts_no_more_than_the_memory_holds():
 
 def test_on_a_cluster_a_learner_reserves_its_cpus_and_memory_on_any_node():
     nodes = cluster(Node(0, memory=8 * GIB), Node(16, memory=32 * GIB), Node(16, memory=32 * GIB))
-    chosen = shared("hopper-cem-rl", nodes, trials=8, memory=GIB, **{"resources.threads": 3})
+    chosen = shared("halfcheetah-cem-rl-paper", nodes, trials=8, memory=GIB, **{"resources.threads": 3})
     assert (chosen.layout.remote_learner, chosen.layout.workers, chosen.at_once) == (True, 4, 8)
     assert chosen.layout.bundles() == [{HEAD: 0.001}, {"CPU": 1}, {"CPU": 3, "memory": GIB}]
 
 
 def test_a_head_with_a_gpu_does_not_get_every_learner():
     nodes = cluster(Node(4, gpus=1), Node(4, gpus=1))
-    layout = shared("hopper-cem-rl", nodes, trials=2, **{"resources": {"gpus": 1, "threads": 2}}).layout
+    layout = shared("halfcheetah-cem-rl-paper", nodes, trials=2, **{"resources": {"gpus": 1, "threads": 2}}).layout
     assert layout.bundles() == [{HEAD: 0.001}, {"CPU": 1}, {"CPU": 1}, {"CPU": 2, "GPU": 1}]
 
 
 def test_a_learner_asks_for_no_more_than_some_node_has():
     cloud = most_capacity(cluster(Node(0, memory=8 * GIB)), read(CLOUD))
-    on_gpu = shared("hopper-cem-rl", cloud, memory=GIB, **{"resources": {"gpus": 1, "threads": 4}}).layout
+    on_gpu = shared("halfcheetah-cem-rl-paper", cloud, memory=GIB, **{"resources": {"gpus": 1, "threads": 4}}).layout
     assert on_gpu.bundles()[-1] == {"GPU": 1}  # The GPU nodes offer no CPUs, and their memory is not known.
-    laptop = shared("hopper-cem-rl", cluster(Node(2, memory=4 * GIB)), memory=5 * GIB, **{"resources.threads": 4})
+    laptop = shared(
+        "halfcheetah-cem-rl-paper", cluster(Node(2, memory=4 * GIB)), memory=5 * GIB, **{"resources.threads": 4}
+    )
     assert not laptop.layout.remote_learner
     assert laptop.layout.bundles() == [{HEAD: 0.001}, {"CPU": 2, "memory": 4 * GIB}]
 
