@@ -78,7 +78,7 @@ def measured(algorithm: Any) -> tuple[int, float]:
     """Only samples under this function count. World Models go through every stage, and on to a few generations."""
     steps, began = 0, time.process_time()
     staged, generations = hasattr(algorithm, "cursor"), max(1, (algorithm.settings.stop.iterations or 0) // SHRINK)
-    while algorithm.evolution.search.generation < generations if staged else time.process_time() < began + SECONDS:
+    while algorithm.controller.generation < generations if staged else time.process_time() < began + SECONDS:
         steps += algorithm.step().env_steps
     return steps, time.process_time() - began
 
@@ -88,7 +88,7 @@ def count_torch_operations(algorithm: Any, iterations: int) -> int:
     from torch.utils.flop_counter import FlopCounterMode
 
     with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
-        while algorithm.evolution.search.generation < iterations:
+        while algorithm.controller.generation < iterations:
             algorithm.step()
     return counter.get_total_flops()
 
@@ -107,7 +107,7 @@ def child(name: str) -> dict[str, float]:
             if settings.algorithm == "world-models":
                 # The counter does not know oneDNN's layers, and without them bf16 is very slow.
                 again = build(name, changes | {"world_model.precision": "fp32"}, Path(scratch, "counted"))
-                total["operations"] = count_torch_operations(again, algorithm.evolution.search.generation)
+                total["operations"] = count_torch_operations(again, algorithm.controller.generation)
             precision = getattr(algorithm, "model", algorithm)
             products = total["operations"] and total["operations"] / product_rate(precision.precision)
     return {"steps": steps, "seconds": seconds, "products": products}

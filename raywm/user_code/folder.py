@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from raywm.process import replaced
 from raywm.user_code.left_behind import LeftBehind
 from raywm.user_code.libraries import RESERVED, is_library
 from raywm.user_code.outputs import Outputs
@@ -131,19 +130,25 @@ class Folder:
             switch_to(self)
         callers_folder = os.getcwd()
         if self.working:
-            stack.enter_context(contextlib.chdir(self.working))
-            stack.callback(self._follow_chdir)
-        stack.enter_context(replaced(sys, argv=sys.argv[:1]))
-        for owner, name in _WATCHED:
-            telling = functools.partial(_tell_and_call, name, getattr(owner, name))
-            stack.enter_context(replaced(owner, **{name: telling}))
+            os.chdir(self.working)
+            stack.callback(self._move_back, callers_folder)
+        # A user's loop comes through here at each step, and a context manager for each of these would slow it.
+        theirs = [(owner, name, getattr(owner, name)) for owner, name in _WATCHED]
+        stack.callback(_set_all, [*theirs, (sys, "argv", sys.argv)])
+        _set_all([(owner, name, functools.partial(_tell_and_call, name, call)) for owner, name, call in theirs])
+        sys.argv = sys.argv[:1]
         stack.enter_context(self._searched_first(callers_folder))
         for name in self._names:
             if name in sys.modules and not self._holds_module(sys.modules[name]) and not is_library(name):
                 stack.enter_context(self._displacing(name))
 
-    def _follow_chdir(self) -> None:
-        self.working = Path.cwd()
+    def _move_back(self, callers_folder: str) -> None:
+        """The code may have changed its working folder, and is to find it so next time."""
+        try:
+            if os.getcwd() != str(self.working):
+                self.working = Path.cwd()
+        finally:
+            os.chdir(callers_folder)
 
     @contextlib.contextmanager
     def _searched_first(self, callers_folder: str) -> Iterator[None]:
@@ -186,6 +191,11 @@ class Folder:
         # A package with no `__init__.py` works its public path out anew on each use, which can fail.
         folders = getattr(attributes.get("__path__"), "__dict__", {}).get("_path", attributes.get("__path__"))
         return isinstance(folders, list) and any(map(self.holds, folders[:1]))
+
+
+def _set_all(attributes: list[tuple[Any, str, Any]]) -> None:
+    for owner, name, value in attributes:
+        setattr(owner, name, value)
 
 
 def _hiding_libraries(files: Mapping[str, bytes]) -> list[Path]:

@@ -41,10 +41,7 @@ class Evolution:
         self._settings = settings
         self._host = host
         self._network = network
-        start = network.initial(seeds.rng(settings.seed, seeds.Purpose.INIT))
-        if settings.policy.initial_bias:
-            start[-network.outputs :] = settings.policy.initial_bias
-        self.search = self._search_from(start)
+        self.search = self._search_from(settings.first_parameters(network))
         self.normaliser = network.for_images(Normaliser.empty(network.inputs)) if settings.policy.normalise else None
         self.choice = ChoiceState()
         self._told_at = 0.0

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from raywm import spaces, user_code
+from raywm import seeds, spaces, user_code
 from raywm.algorithms.base import Algorithm, Host
 from raywm.algorithms.es.attempts import COSTLY_LAG, COSTLY_STEP, HIDDEN_LAYERS, Attempt
 from raywm.algorithms.es.notes import network_notes
@@ -102,6 +103,12 @@ class Evolving(WarmStartable):
         """`reward_clip` for an action that is held this many steps."""
         low, high = self.reward_clip or (None, None)
         return -math.inf if low is None else low * action_repeat, math.inf if high is None else high * action_repeat
+
+    def first_parameters(self, network: Network) -> np.ndarray:
+        start = network.initial(seeds.rng(self.seed, seeds.Purpose.INIT))
+        if self.policy.initial_bias:
+            start[-network.outputs :] = self.policy.initial_bias
+        return start
 
     def size_search(self, arena: Arena, block: int | None) -> Sizing:
         size = arena.network.size

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -9,7 +10,15 @@ from raywm.policies.choice import Chooser
 from raywm.policies.kinds.base import Parameters
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
-from raywm.rollouts.streams import Decision, Noise
+from raywm.rollouts.streams import Decision
+
+
+class Noise(Protocol):
+    """Draws [B, A] for the current step."""
+
+    def normal(self) -> np.ndarray: ...
+
+    def uniform(self) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -59,8 +68,11 @@ class Explorer:
         return np.where(self.chooser.discrete, np.float32(0), std) if self.chooser else std
 
     def act(self, observations: np.ndarray, allowed: np.ndarray | None, noise: Noise) -> Decision:
+        return self.decide(self.sight(observations), allowed, noise)
+
+    def decide(self, seen: np.ndarray, allowed: np.ndarray | None, noise: Noise) -> Decision:
         network = self.network
-        (outputs,), _ = network.kind.forward(self._unpacked, self.sight(observations)[None], [])
+        (outputs,), _ = network.kind.forward(self._unpacked, seen[None], [])
         if network.settings.squash == "tanh":
             outputs = np.where(network.squashed, np.tanh(outputs), outputs)
         actions = outputs + self._std * noise.normal()

@@ -1,6 +1,5 @@
 """`algorithm: ppo`."""
 
-import math
 import time
 from dataclasses import replace
 
@@ -9,8 +8,9 @@ import numpy as np
 from raywm import seeds
 from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
 from raywm.algorithms.curriculum import StagedStreams
+from raywm.algorithms.ppo import losses
 from raywm.algorithms.ppo.actor import Explorer, Sight
-from raywm.algorithms.ppo.learner import PPOLearner
+from raywm.algorithms.ppo.learner import PPOLearner, Steps
 from raywm.algorithms.ppo.settings import PPOExperiment
 from raywm.errors import RunError
 from raywm.infos import mean_info
@@ -30,9 +30,11 @@ class PPO(Algorithm):
 
     def __init__(self, settings: PPOExperiment, host: Host) -> None:
         super().__init__(settings, host)
-        self.learner = PPOLearner(settings, host.device)
         self._chooser = settings.chooser()
         self._whole_network = settings.critic_network()
+        rng = seeds.rng(settings.seed, seeds.Purpose.INIT)
+        actions = self.described.actions
+        self.learner = PPOLearner(settings, actions, settings.actor_network(), self._whole_network, rng, host.device)
         empty = self._whole_network.for_images(Normaliser.empty(self.described.inputs))
         self._sight = Sight(empty if settings.policy.normalise else None, settings.actor_columns())
         self._masked = False  # Whether a segment has had a mask.
@@ -54,8 +56,7 @@ class PPO(Algorithm):
 
     def start(self) -> None:
         if saved := self.settings.starting_policy(self.host.store):
-            self.learner.actor.assign(saved.parameters)
-            self.learner.averaged = self.learner.actor.numpy()
+            self.learner.start_from(saved.parameters)
             self._sight = self._sight.with_actors(saved.normaliser)
             self._masked = bool(saved.choice.info_mask)
 
@@ -72,11 +73,19 @@ class PPO(Algorithm):
             self._playing = self._play(self._next_actor)
 
         began = time.perf_counter()
-        rng = seeds.rng(self.settings.seed, seeds.Purpose.BATCH, self.clock.iterations)
-        with threads(self.settings.resources.threads or 1):
-            metrics |= self.learner.learn(segment, actor, self.clock, rng)
-        if not all(map(math.isfinite, metrics.values())):
-            raise RunError("PPO's loss is not finite. Lower the learning rates, or rescale the observations.")
+        settings = self.settings
+        rng = seeds.rng(settings.seed, seeds.Purpose.BATCH, self.clock.iterations)
+        with threads(settings.resources.threads or 1):
+            steps = self._steps_of(segment, actor.sight)
+            metrics |= self.learner.learn(
+                steps,
+                actor,
+                self.clock,
+                rng,
+                number=self.clock.iterations,
+                is_stale=settings.lag > 0,
+                is_warm=settings.starts_from_policy,
+            )
         metrics |= {"seconds_rollouts": waited, "seconds_learning": time.perf_counter() - began}
         metrics["replayed_steps"] = segment.replayed_steps
         episodes = [episode for episode in segment.finished if episode.is_whole]
@@ -87,10 +96,25 @@ class PPO(Algorithm):
         returns = np.array([episode.total for episode in episodes])
         return Iteration(segment.env_steps, returns=returns, metrics=metrics)
 
+    def _steps_of(self, segment: Segment, sight: Sight) -> Steps:
+        settings = self.settings
+        whole = sight.whole(segment.observations)  # [T + 1, N, O]
+        values = self.learner.values(whole)
+        next_values = values[1:].copy()
+        next_values[segment.ended] = self.learner.values(sight.whole(segment.last_observations))
+        rewards = segment.rewards - settings.survival_bonus
+        usable = segment.valid & np.isfinite(rewards)
+        if not usable.any():
+            raise RunError("Every step gave NaN or infinity. Check the environment's rewards and observations.")
+        carried = (segment.ages[1:] > 0) & usable[1:] & ~segment.ended[:-1]
+        advantages = losses.advantages(
+            rewards, values[:-1], next_values, segment.terminated, carried, settings.gamma, settings.gae_lambda
+        )
+        parts = (whole[:-1], segment.actions, segment.notes["outputs"], advantages, values[:-1], segment.allowed)
+        return Steps(*(None if part is None else part[usable] for part in parts))  # type: ignore[arg-type]
+
     def _explorer(self) -> Explorer:
-        learner = self.learner
-        log_std = learner.log_std.detach().cpu().numpy().copy()
-        return Explorer(learner.network, learner.actor.numpy(), log_std, self._sight, self._chooser)
+        return self.learner.explorer(self._sight, self._chooser)
 
     def _plan_segment(self) -> Explorer:
         """Settle all that the next segment takes from the clock, so that a resume plays the same one."""

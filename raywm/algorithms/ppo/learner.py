@@ -1,4 +1,4 @@
-"""The actor, the critic, and their updates from one segment."""
+"""The actor, the critic, and their updates from an iteration's steps."""
 
 import math
 from typing import NamedTuple
@@ -7,17 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raywm import seeds
 from raywm.algorithms.ppo import losses
-from raywm.algorithms.ppo.actor import Explorer
+from raywm.algorithms.ppo.actor import Explorer, Sight
 from raywm.algorithms.ppo.distribution import Distribution
 from raywm.algorithms.ppo.networks import Trainable
-from raywm.algorithms.ppo.settings import PPOExperiment
+from raywm.algorithms.ppo.settings import PPOUpdates
 from raywm.errors import RunError
 from raywm.models.torch_state import load_optimiser, optimiser_state
+from raywm.policies.choice import Chooser
+from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
-from raywm.rollouts.streams import Segment
 from raywm.schedules import Clock, rate_at
+from raywm.spaces import Actions
 from raywm.stored import Tree
 
 RATE_STEP = 1.5  # By which the actor's rate follows the KL divergence.
@@ -30,8 +31,19 @@ CATCH_UP = 5  # Iterations in which only the critic learns, under `policy.init`.
 MEASURES = ("actor_loss", "critic_loss", "entropy", "kl")
 
 
+class Steps(NamedTuple):
+    """What an `Explorer` did, each [B, ...]."""
+
+    observations: np.ndarray  # Whole, and standardised as they were for it.
+    actions: np.ndarray
+    outputs: np.ndarray
+    advantages: np.ndarray
+    values: np.ndarray
+    allowed: np.ndarray | None = None
+
+
 class Batch(NamedTuple):
-    """Steps to learn from, each [B, ...]."""
+    """Steps as the losses read them."""
 
     seen: Tensor  # By the actor.
     observations: Tensor
@@ -43,14 +55,21 @@ class Batch(NamedTuple):
 
 
 class PPOLearner:
-    def __init__(self, settings: PPOExperiment, device: str) -> None:
+    def __init__(
+        self,
+        settings: PPOUpdates,
+        actions: Actions,
+        network: Network,
+        critic_network: Network,
+        rng: np.random.Generator,
+        device: str,
+    ) -> None:
         self._settings = settings
         self._device = device
-        self._distribution = Distribution(settings.described.actions, device)
-        self.network = settings.actor_network()
-        self._squashed = self._tensor(self.network.squashed)
-        rng = seeds.rng(settings.seed, seeds.Purpose.INIT)
-        critic_network = settings.critic_network()
+        self._distribution = Distribution(actions, device)
+        self.network = network
+        self._critic_inputs = critic_network.inputs
+        self._squashed = self._tensor(network.squashed)
         self.actor = Trainable(self.network, self.network.initial(rng), device)
         self.critic = Trainable(critic_network, critic_network.initial(rng), device)
         self.log_std = torch.full((self.network.outputs,), math.log(settings.std), device=device, requires_grad=True)
@@ -60,14 +79,32 @@ class PPOLearner:
         self._rate_factor = 1.0
         self.averaged = self.actor.numpy()  # Each update leaves some noise in the actor, which cancels out here.
 
-    def learn(self, segment: Segment, played_by: Explorer, clock: Clock, rng: np.random.Generator) -> dict[str, float]:
-        """Algorithm 1 of the paper, after its collection."""
+    def start_from(self, parameters: np.ndarray) -> None:
+        self.actor.assign(parameters)
+        self.averaged = self.actor.numpy()
+
+    def learn(
+        self,
+        played: Steps,
+        played_by: Explorer,
+        clock: Clock,
+        rng: np.random.Generator,
+        *,
+        number: int,
+        is_stale: bool = False,
+        is_warm: bool = False,
+    ) -> dict[str, float]:
+        """Algorithm 1 of the paper, after its collection.
+
+        `number` counts the calls before this one. `is_stale` if an older actor played, and `is_warm` if the first
+        was a saved policy.
+        """
         settings = self._settings
-        steps = self._prepare(segment, played_by)
+        steps = self._prepare(played, played_by, is_stale)
         count = len(steps.taken)
         actor_group, critic_group = self._adam.param_groups
         critic_group["lr"] = rate_at(settings.critic_lr, clock)
-        waits = settings.starts_from_policy and clock.iterations < CATCH_UP
+        waits = is_warm and number < CATCH_UP
         for _ in range(settings.epochs):
             actor_group["lr"] = 0.0 if waits else self._rate_factor * rate_at(settings.actor_lr, clock)
             batches = torch.as_tensor(rng.permutation(count), device=self._device)
@@ -79,8 +116,10 @@ class PPOLearner:
             if not waits:
                 self._follow(means["kl"])
         # Early on the actor moves far, and a long mean would lag behind it.
-        kept = min(settings.average, clock.iterations / (clock.iterations + 10))
+        kept = min(settings.average, number / (number + 10))
         self.averaged = kept * self.averaged + (1 - kept) * self.actor.numpy()
+        if not all(map(math.isfinite, means.values())):
+            raise RunError("PPO's loss is not finite. Lower the learning rates, or rescale the observations.")
         return means | {"actor_lr": actor_group["lr"]}
 
     def _update(self, batch: Batch) -> Tensor:
@@ -100,12 +139,10 @@ class PPOLearner:
         with torch.no_grad():
             return torch.stack([actor_loss, critic_loss, entropy, losses.divergence(log_ratios).mean()])
 
-    def rehearse(self) -> None:
+    def rehearse(self, rows: int) -> None:
         """The work of an update, on blank inputs. It is for timing, and spoils the learner."""
-        settings = self._settings
-        rows = min(settings.batch_size, settings.envs * settings.segment_steps)
         seen = torch.zeros(rows, self.network.inputs)
-        observations = torch.zeros(rows, settings.described.inputs)
+        observations = torch.zeros(rows, self._critic_inputs)
         self._adam.zero_grad()
         (self._outputs(seen).sum() + self.critic(observations).sum()).backward()
         self._adam.step()
@@ -124,45 +161,33 @@ class PPOLearner:
             self._rate_factor = min(self._rate_factor * RATE_STEP, RATE_FACTORS[1])
 
     @torch.no_grad()
-    def _prepare(self, segment: Segment, played_by: Explorer) -> Batch:
-        """Observations are standardised as they were for the actor that played them."""
-        settings = self._settings
-        sight = played_by.sight
-        whole = sight.whole(segment.observations)  # [T + 1, N, O]
-        values = self._values(whole)
-        next_values = values[1:].copy()
-        next_values[segment.ended] = self._values(sight.whole(segment.last_observations))
-        rewards = segment.rewards - settings.survival_bonus
-        usable = segment.valid & np.isfinite(rewards)
-        if not usable.any():
-            raise RunError("Every step gave NaN or infinity. Check the environment's rewards and observations.")
-        carried = (segment.ages[1:] > 0) & usable[1:] & ~segment.ended[:-1]
-        advantages = losses.advantages(
-            rewards, values[:-1], next_values, segment.terminated, carried, settings.gamma, settings.gae_lambda
-        )[usable]
-        returns = (advantages + values[:-1][usable])[:, None]
+    def _prepare(self, steps: Steps, played_by: Explorer, is_stale: bool) -> Batch:
+        advantages = steps.advantages
+        returns = (advantages + steps.values)[:, None]
         self._returns = self._returns.merge(Normaliser.of(returns))
-
-        observations = whole[:-1][usable]
-        taken = self._tensor(self._distribution.taken(segment.actions[usable]))
-        allowed = None if segment.allowed is None else self._tensor(segment.allowed[usable])
-        outputs = self._tensor(segment.notes["outputs"][usable])
+        taken = self._tensor(self._distribution.taken(steps.actions))
+        allowed = None if steps.allowed is None else self._tensor(steps.allowed)
+        outputs = self._tensor(steps.outputs)
         log_probabilities, _ = self._distribution.measure(outputs, self._tensor(played_by.log_std), taken, allowed)
-        seen = self._tensor(sight.select(observations))
+        seen = self._tensor(played_by.sight.select(steps.observations))
         weighted = self._tensor((advantages - advantages.mean()) / (advantages.std() + 1e-30))
-        if settings.lag:
+        if is_stale:
             # Clipping around the older policy that played would halve each step, so that one only gives weights.
             played = log_probabilities
             log_probabilities, _ = self._distribution.measure(self._outputs(seen), self.log_std, taken, allowed)
             weighted *= (log_probabilities - played).exp().clamp(max=MOST_WEIGHT)
         targets = self._tensor(self._returns(returns))
-        return Batch(seen, self._tensor(observations), taken, log_probabilities, weighted, targets, allowed)
+        return Batch(seen, self._tensor(steps.observations), taken, log_probabilities, weighted, targets, allowed)
 
-    def _values(self, x: np.ndarray) -> np.ndarray:  # [..., O] -> [...], in the units of the rewards
+    @torch.no_grad()
+    def values(self, x: np.ndarray) -> np.ndarray:  # [..., O] -> [...], in the units of the rewards
         if not x.size:
             return np.zeros(x.shape[:-1])
         standardised = self.critic(self._tensor(x.reshape(-1, x.shape[-1]))).cpu().numpy().reshape(x.shape[:-1])
         return standardised / self._returns.scale + self._returns.mean
+
+    def explorer(self, sight: Sight, chooser: Chooser | None) -> Explorer:
+        return Explorer(self.network, self.actor.numpy(), self.log_std.detach().cpu().numpy().copy(), sight, chooser)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.bool if array.dtype == bool else torch.float32, device=self._device)

@@ -27,8 +27,9 @@ def advantages(
     """Equations 11 and 12, on arrays [T, N]. `carried` is true where the next step belongs to the same episode.
 
     A time limit is not `terminated`, so the value of the episode's true last observation stands in for the rest.
+    In a dream, both are chances.
     """
-    errors = rewards + gamma * np.where(terminated, 0, next_values) - values
+    errors = rewards + gamma * np.where(terminated == 1, 0, (1 - terminated) * next_values) - values
     for step in reversed(range(len(errors) - 1)):
-        errors[step] += np.where(carried[step], gamma * gae_lambda * errors[step + 1], 0)
+        errors[step] += np.where(carried[step], gamma * gae_lambda * carried[step] * errors[step + 1], 0)
     return errors

@@ -29,6 +29,7 @@ from raywm.worlds.real.simulators import allows_several_worlds
 
 COSTLY_STEP = 0.002  # Seconds. Few simulators are near it, so a busy machine does not change the choice.
 PRIVILEGED = "privileged"
+WARM: Tree = {"std": 0.15, "actor_lr": 3e-5}  # Noise and steps that leave a saved policy whole.
 Size = Annotated[int, Field(ge=1, le=1_000_000)]
 Activation = Literal["tanh", "relu", "elu"]
 
@@ -57,19 +58,9 @@ class PPOCriticSettings(Settings):
     """Keys of a Dict observation that only the critic sees. `auto` is one named `privileged`, if there is one."""
 
 
-class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
-    policy: PPOPolicySettings = PPOPolicySettings()
-    """The network that acts."""
-    critic: PPOCriticSettings = PPOCriticSettings()
-    """The critic."""
-    envs: Size = 64
-    """Live episodes. [The sizes](ppo.md#sizes) follow a step's cost."""
-    segment_steps: Size = 64
-    """Steps that each takes in an iteration."""
-    block: Size = 32
-    """Live episodes in one job."""
-    lag: Literal[0, 1] = 0
-    """With 1, the next segment is played while the learner works, by the policy from before that update."""
+class PPOUpdates(Settings):
+    """How PPO learns from steps, wherever they come from."""
+
     epochs: int = Field(4, ge=1, le=1000)
     """Passes over an iteration's steps."""
     batch_size: Size = 512
@@ -92,6 +83,21 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     """The actor's rate falls after an epoch with over twice this KL divergence, and rises under half. 0 is off."""
     average: float = Field(0.0, ge=0, lt=1)
     """The saved policy is a running mean of the actor's weights, which keeps this share at each iteration."""
+
+
+class PPOExperiment(PPOUpdates, WithIntegrator, WithTasks, WarmStartable):
+    policy: PPOPolicySettings = PPOPolicySettings()
+    """The network that acts."""
+    critic: PPOCriticSettings = PPOCriticSettings()
+    """The critic."""
+    envs: Size = 64
+    """Live episodes. [The sizes](ppo.md#sizes) follow a step's cost."""
+    segment_steps: Size = 64
+    """Steps that each takes in an iteration."""
+    block: Size = 32
+    """Live episodes in one job."""
+    lag: Literal[0, 1] = 0
+    """With 1, the next segment is played while the learner works, by the policy from before that update."""
     survival_bonus: float = 0.0
     """Taken off each reward that is learned from, so that standing still does not pay. Logged returns keep it."""
     train_steps: Length | None = None
@@ -129,7 +135,7 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
     @classmethod
     def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
         policy = network_settings(saved, given) | {"sample": saved.choice.sample}
-        return {"policy": policy, "std": 0.15, "actor_lr": 3e-5}
+        return {"policy": policy, **WARM}
 
     def policy_network(self, described: EnvDescription) -> Network:
         return self.actor_network()
@@ -175,10 +181,11 @@ class PPOExperiment(WithIntegrator, WithTasks, WarmStartable):
         return Chooser.find(described.observation_space, described.action_space, self.policy.sample, self.policy.mask)
 
     def time_learning(self) -> float:
+        rows = min(self.batch_size, self.envs * self.segment_steps)
         with one_thread():
             algorithm: Any = self.build(Host(LocalPool(), None))  # type: ignore[arg-type]
-            update = seconds_each(algorithm.learner.rehearse)
-        return update * self.epochs / min(self.batch_size, self.envs * self.segment_steps)
+            update = seconds_each(lambda: algorithm.learner.rehearse(rows))
+        return update * self.epochs / rows
 
     def size(self, described: EnvDescription) -> Sizing:
         world = self.integrated_world(described)

@@ -12,10 +12,10 @@ import numpy as np
 
 from raywm import seeds
 from raywm.algorithms.base import Algorithm, Evaluation, Host, Iteration
-from raywm.algorithms.es.evolution import Evolution
 from raywm.algorithms.world_models import reuse, symptoms
 from raywm.algorithms.world_models.arenas import Arenas
 from raywm.algorithms.world_models.budget import EpisodeCost, explain_cuts, fit_to_budget
+from raywm.algorithms.world_models.controllers import Reinforced, Searched
 from raywm.algorithms.world_models.dataset import Dataset, latents_name
 from raywm.algorithms.world_models.fitting import Fitter, finite
 from raywm.algorithms.world_models.jobs import Collected, EncodeJob, collect
@@ -44,6 +44,7 @@ from raywm.seeds import Purpose
 from raywm.stored import Tree
 
 MOST_STARTS = 1024
+PPO_STARTS = 8192  # A critic could learn fewer by heart.
 BEST_COMPRESSION = 0.05  # Of frames by zstd, for the estimate of disk space that is made before any exist.
 
 
@@ -58,7 +59,7 @@ class WorldModels(Algorithm):
         self.fitter = Fitter(self.model, settings.world_model)
         self.peers = Peers(settings, self.model)
         self.network = settings.network(self.described)
-        self.evolution = Evolution(settings, host, self.network)
+        self.controller = (Reinforced if settings.learner == "ppo" else Searched)(settings, host, self.network)
         self.cursor = Cursor()
         self.lengths = settings.lengths  # The first shard may show that the budget needs shorter ones.
         self.frozen: Frozen | None = None
@@ -84,7 +85,7 @@ class WorldModels(Algorithm):
             saved = reuse.unpack_model(store.get(reuse.GIVEN_MODEL), reuse.GIVEN_MODEL)
             torch_state.load_module(self.model, saved["model"]["weights"])
             self._freeze(Frozen(self.model.tree(), saved["starts"], saved["recalled"]))
-            self.evolution.warm_start()
+            self.controller.warm_start()
             self.cursor.stage = "evolve"
         elif self.settings.data:
             for name in store.names(f"{reuse.GIVEN_EPISODES}*"):
@@ -163,8 +164,9 @@ class WorldModels(Algorithm):
         """Play and store shards until this round has so many episodes, or all that are due."""
         cursor = self.cursor
         firsts = range(cursor.position, min(episodes, self._episodes_due), SHARD_EPISODES)
+        controller = self.controller.parameters, self.controller.normaliser
         jobs = [
-            self.arenas.collect_job(self.evolution, self._collection_seeds(first), first // SHARD_EPISODES)
+            self.arenas.collect_job(*controller, self._collection_seeds(first), first // SHARD_EPISODES)
             for first in firsts
         ]
         shards = collect(self.pool, jobs)
@@ -241,10 +243,7 @@ class WorldModels(Algorithm):
 
     def _evolve(self) -> Iteration:
         settings = self.settings
-        playing = self.evolution.ask(self.arenas.training(self.clock), settings.evolution_block)
-        done = self.evolution.tell(playing, self.clock)
-        if settings.imagines:
-            done = replace(done, env_steps=0, imagined_steps=done.env_steps)
+        done = self.controller.improve(self.arenas, self.clock)
         self.cursor.position += 1
         # The last round goes on until `stop`.
         if self.cursor.round + 1 < settings.rounds.count:
@@ -253,14 +252,14 @@ class WorldModels(Algorithm):
 
     def start_evaluation(self) -> Future[Evaluation] | None:
         """The real return, which chooses `best`; and beside it the dream's, which would flatter."""
-        has_learned = self.evolution.search.generation or self.settings.starts_from_policy
+        has_learned = self.controller.generation or self.settings.starts_from_policy
         if not has_learned or self.cursor.stage not in ("evolve", "collect"):
             return None
-        mean = self.evolution.search.mean
+        mean = self.controller.parameters
         if self.settings.env.is_absent:
-            judged = Arena(self.arenas.judged_dream, self.network, self.evolution.normaliser)
+            judged = Arena(self.arenas.judged_dream, self.network, self.controller.normaliser)
             return self.start_validating(judged, mean, DREAM_BLOCK)
-        arena = self.arenas.validation(self.evolution.normaliser)
+        arena = self.arenas.validation(self.controller.normaliser)
         real = self.start_validating(arena, mean, block=1 if self.described.world.approximate else None)
         if not self.settings.imagines:
             return real
@@ -277,7 +276,7 @@ class WorldModels(Algorithm):
             "temperature": self.settings.dream.temperature,
             "model": self.frozen.model if self.frozen else self.model.tree(),
         }
-        return self.make_policy(self.network, self.evolution.search.mean, self.evolution.normaliser, vision=vision)
+        return self.make_policy(self.network, self.controller.parameters, self.controller.normaliser, vision=vision)
 
     def state(self) -> Tree:
         return {
@@ -289,7 +288,7 @@ class WorldModels(Algorithm):
             "optimisers": {name: torch_state.optimiser_state(each) for name, each in self.fitter.optimisers.items()},
             "peers": self.peers.state(),
             "precision": self.model.precision,
-            "evolution": self.evolution.state(),
+            "evolution": self.controller.state(),
         }
 
     def load(self, state: Tree) -> None:
@@ -311,7 +310,7 @@ class WorldModels(Algorithm):
             self._warnings.append("This trial began in bf16, which this machine lacks, so it goes on in fp32.")
         self.peers = Peers(self.settings, self.model)
         self.peers.load(state["peers"])
-        self.evolution.load(state["evolution"])
+        self.controller.load(state["evolution"])
 
     def _this_round(self, in_first_round: int) -> int:
         return math.ceil(in_first_round * (self.settings.rounds.share if self.cursor.round else 1))
@@ -351,9 +350,10 @@ class WorldModels(Algorithm):
         if self.settings.dream.start == "first":
             return None
         rng = seeds.rng(self.settings.seed, Purpose.FIT, 2, self.cursor.round)
-        episodes = self._latents().window(32 * MOST_STARTS, rng=rng)
+        count = PPO_STARTS if self.settings.learner == "ppo" else MOST_STARTS
+        episodes = self._latents().window(max(32 * MOST_STARTS, 8 * count), rng=rng)
         with torch_state.threads(1):
-            return recall(model, episodes, self.settings.world_model.sample, MOST_STARTS, rng)
+            return recall(model, episodes, self.settings.world_model.sample, count, rng)
 
     def _freeze(self, frozen: Frozen) -> None:
         self.frozen = frozen

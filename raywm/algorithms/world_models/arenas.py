@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from raywm import spaces
-from raywm.algorithms.es.evolution import Evolution
 from raywm.algorithms.world_models.jobs import CollectJob
-from raywm.algorithms.world_models.settings import WorldModelsExperiment
+from raywm.algorithms.world_models.settings import DEFAULT_DREAM_STEPS, WorldModelsExperiment
 from raywm.algorithms.world_models.stages import Frozen
 from raywm.models.inference import ModelRef, version_of
 from raywm.policies.frames import FrameSettings
@@ -18,14 +17,12 @@ from raywm.policies.normaliser import Normaliser
 from raywm.rollouts.exploration import Exploration
 from raywm.rollouts.pool import Pool
 from raywm.rollouts.scoring import Arena
-from raywm.schedules import Clock, length_at
+from raywm.schedules import Clock
 from raywm.stored import Tree
 from raywm.worlds.base import WorldSpec
 from raywm.worlds.clipped import Clipped
 from raywm.worlds.learned.latent import Dream, Impatient, Perceived, PerceptionSpec
 from raywm.worlds.real.description import EnvDescription
-
-DEFAULT_DREAM_STEPS = 1000
 
 
 @dataclass
@@ -36,7 +33,9 @@ class Arenas:
     frozen: Frozen | None  # None until V and M have first been trained.
     learner_precision: str
 
-    def collect_job(self, evolution: Evolution, seeds: np.ndarray, shard: int) -> CollectJob:
+    def collect_job(
+        self, parameters: np.ndarray, normaliser: Normaliser | None, seeds: np.ndarray, shard: int
+    ) -> CollectJob:
         """Actions are random at first, and the controller's with noise once there is one."""
         how = self.settings.collect
         if self.frozen:
@@ -44,11 +43,11 @@ class Arenas:
         else:
             exploration = Exploration("random", hold=how.hold, low=how.low, high=how.high)
         world = self._with_patience(self.described.world, charge=False)
-        arena = Arena(world, self._network, evolution.normaliser, exploration=exploration)
+        arena = Arena(world, self._network, normaliser, exploration=exploration)
         perception = self._perception if self.frozen else None
         about = {"env": self.settings.env.id, "frames": self._frames.dump()}
         about |= spaces.pair_to_json(self.described.observation_space, self.described.action_space)
-        return CollectJob(arena, evolution.search.mean, perception, self.described.actions, about, seeds)
+        return CollectJob(arena, parameters, perception, self.described.actions, about, seeds)
 
     def training(self, clock: Clock) -> Arena:
         if self.settings.imagines:
@@ -65,8 +64,7 @@ class Arenas:
     def dream(self, clock: Clock) -> Dream:
         """The one that the controller trains in."""
         how = self.settings.dream
-        real_steps = length_at(how.max_steps or self.described.world.max_steps or DEFAULT_DREAM_STEPS, clock)
-        decisions = math.ceil(real_steps / self._frames.action_repeat)
+        decisions = self.settings.dream_decisions(self.described.world.max_steps, clock)
         return replace(
             self._training_dream, max_steps=decisions, dropout=how.dropout, reward_bounds=self._reward_bounds
         )

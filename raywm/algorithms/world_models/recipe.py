@@ -4,10 +4,7 @@ from raywm.policies.frames import FrameSettings
 from raywm.stored import Tree
 from raywm.worlds.settings import laid_over
 
-# Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
-SEARCH: Tree = {"method": "openes", "population": 64, "sigma": 0.04, "learning_rate": 0.012}
-# M's errors grow along a dream, so it is short and starts from a real state. That state then decides most of its
-# return, so all members start in the same ones.
+# M's errors grow along a dream, so it is short and starts from a real state.
 DREAM: Tree = {
     "world": "dream",
     "world_model": {
@@ -18,14 +15,31 @@ DREAM: Tree = {
         "memory": {"batch": 16, "learning_rate": 3e-3},
     },
     "dream": {"start": "anywhere", "endings": "expected", "temperature": 0.5},
-    "episodes": 16,
-    "same_episodes": True,
 }
 DREAM_DECISIONS = 25
 # Each round shows M the states that the controller learned to reach in the one before.
 ROUNDS: Tree = {"count": 3, "generations": 40, "share": 0.25}
+PPO: Tree = {
+    "learner": "ppo",
+    "policy": {"kind": "mlp", "hidden": [64, 64], "activation": "elu", "squash": "clip", "normalise": True},
+    # Dreams are cheap, so each is learned from only twice. A rate that follows the KL would soon end all exploring.
+    "ppo": {
+        "epochs": 2,
+        "batch_size": 1024,
+        "actor_lr": 5e-4,
+        "target_kl": 0,
+        "entropy": 0.01,
+        "std": 0.4,
+        "average": 0.9,
+    },
+}
+SEARCH_KEYS = ("search", "episodes", "same_episodes", "block")
+# Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
+SEARCH: Tree = {"method": "openes", "population": 64, "sigma": 0.04, "learning_rate": 0.012}
+# A short dream's first state decides most of its return, so all members start in the same ones.
+SEARCHED_DREAMS: Tree = {"episodes": 16, "same_episodes": True}
 # Nothing corrects a dream with no environment, so it is shorter still, and pays for what the Ms disagree on.
-OFFLINE: Tree = {"dream": {"penalty": 0.5}, "rounds": {"count": 1}, "eval": {"episodes": 100}}
+OFFLINE: Tree = {"learner": "search", "dream": {"penalty": 0.5}, "rounds": {"count": 1}, "eval": {"episodes": 100}}
 OFFLINE_DECISIONS = 15
 
 
@@ -33,9 +47,16 @@ def usual(given: Tree) -> Tree:
     search = given.get("search", {})
     if not isinstance(search, dict) or "method" in search:
         return given
-    # The search's noise is sized for standardised features.
-    given = laid_over({"search": SEARCH, "policy": {"normalise": True}}, given | {"policy": given.get("policy") or {}})
-    if not _dreams(given):
+    given = given | {"policy": given.get("policy") or {}}
+    dreams = _dreams(given)
+    if _learner(given, dreams) == "ppo":
+        given = laid_over(PPO, given)
+    else:
+        # The search's noise is sized for standardised features.
+        given = laid_over(
+            {"search": SEARCH, "policy": {"normalise": True}} | (SEARCHED_DREAMS if dreams else {}), given
+        )
+    if not dreams:
         return given
     model = given.get("world_model")
     is_given = isinstance(model, dict) and model.get("from")
@@ -43,7 +64,16 @@ def usual(given: Tree) -> Tree:
 
 
 def offline(given: Tree) -> Tree:
-    return _in_dream(laid_over(OFFLINE, given), OFFLINE_DECISIONS)
+    searched = SEARCHED_DREAMS if _learner(given, dreams=False) == "search" else {}
+    return _in_dream(laid_over(OFFLINE | searched, given), OFFLINE_DECISIONS)
+
+
+def _learner(given: Tree, dreams: bool) -> str:
+    """PPO, unless the experiment asks for something that only a search can do."""
+    policy = given.get("policy")
+    is_recurrent = isinstance(policy, dict) and policy.get("kind") in ("rnn", "lstm")
+    suits_ppo = dreams and not is_recurrent and not given.keys() & SEARCH_KEYS
+    return str(given.get("learner", "ppo" if suits_ppo else "search")).strip().lower()
 
 
 def _dreams(given: Tree) -> bool:

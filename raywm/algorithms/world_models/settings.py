@@ -17,6 +17,7 @@ from pydantic import (
 
 from raywm.algorithms.es.settings import Evolving, PolicySettings
 from raywm.algorithms.experiment import Sizing
+from raywm.algorithms.ppo.settings import WARM, PPOUpdates, Size
 from raywm.algorithms.resources import require_memory
 from raywm.algorithms.world_models import recipe, reuse, symptoms
 from raywm.algorithms.world_models.stages import SHARD_EPISODES, StageLengths, shards_a_slice
@@ -27,10 +28,11 @@ from raywm.models.world_model_sizes import Sizes
 from raywm.policies.frames import FrameSettings
 from raywm.policies.network import Network
 from raywm.policies.perception import Feature
+from raywm.policies.policy import Policy
 from raywm.rollouts.scoring import Arena
-from raywm.schedules import Length, Rate
+from raywm.schedules import END, Clock, Length, Rate, length_at
 from raywm.search.settings import CMASettings, SearchSettings
-from raywm.settings import Decay, Settings
+from raywm.settings import Decay, Settings, Widths
 from raywm.stored import Tree
 from raywm.worlds.real.absent import lacks_env
 from raywm.worlds.real.description import EnvDescription, describe
@@ -38,6 +40,7 @@ from raywm.worlds.real.finding_frames import frames_note
 
 Unit = Annotated[float, Field(ge=-1, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+DEFAULT_DREAM_STEPS = 1000
 DREAM_BLOCK = 256
 GPU_DREAM_BLOCK = 16_384
 BYTES_A_WEIGHT = 40  # The weight, its gradient and two moments, and the copies in a policy and a checkpoint.
@@ -137,6 +140,13 @@ class DreamSettings(Settings):
     """With no environment: usual rewards that a step loses for each unit by which two Ms disagree. 0.5 there."""
 
 
+class DreamPPOSettings(PPOUpdates):
+    dreams: Size = 512
+    """Dreams in a generation."""
+    critic: Widths = (128, 128)
+    """Widths of the critic's hidden layers."""
+
+
 class RoundSettings(Settings):
     count: PositiveInt = 1
     """Rounds. Each later one collects with the controller, refits V and M, and evolves on."""
@@ -167,8 +177,12 @@ def _controller(given: Any) -> Any:
 class WorldModelsExperiment(Evolving):
     policy: Annotated[PolicySettings, BeforeValidator(_controller)] = PolicySettings(kind="linear", normalise=False)
     """The controller. Here it is linear by default, and unnormalised if the experiment gives `search.method`."""
+    learner: Literal["search", "ppo"] = "search"
+    """What trains the controller. [The usual recipe](world-models.md#the-usual-recipe) has `ppo`."""
     search: SearchSettings = CMASettings()
     """The search, chosen by `method`."""
+    ppo: DreamPPOSettings = DreamPPOSettings()
+    """PPO in the dream."""
     frames: FrameSettings = FrameSettings()
     """How frames are taken and prepared."""
     collect: CollectSettings = CollectSettings()
@@ -192,7 +206,19 @@ class WorldModelsExperiment(Evolving):
     structural: ClassVar[tuple[str, ...]] = (
         *Evolving.structural,
         *("frames", "collect", "data", "features", "world", "rounds", "world_model", "dream.start"),
+        *("learner", "ppo.critic", "ppo.std"),
     )
+    read_if: ClassVar[dict[str, tuple[str, Any]]] = {
+        "ppo": ("learner", "ppo"),
+        **dict.fromkeys(recipe.SEARCH_KEYS, ("learner", "search")),
+    }
+
+    @classmethod
+    def defaults_for(cls, saved: Policy, given: Tree) -> Tree:
+        defaults = super().defaults_for(saved, given)
+        if given.get("learner") == "ppo":
+            return {"policy": defaults["policy"], "ppo": WARM}
+        return defaults
 
     @classmethod
     def with_defaults_from_inputs(cls, given: Tree) -> Tree:
@@ -222,6 +248,8 @@ class WorldModelsExperiment(Evolving):
             raise InputError("names a feature twice.", "features")
         if self.imagines and self.dream.reward == "head" and not model.memory.reward_head:
             raise InputError("this M has no reward head. Set it to alive, or train M with reward_head.", "dream.reward")
+        if self.learner == "ppo" and not self.imagines:
+            raise InputError("ppo trains only in the dream. Set world: dream, or learner: search.", "learner")
         limits = [name for name, limit in self.stop if limit is not None]
         if self.imagines and limits == ["env_steps"]:
             message = "may never be reached, as a dream takes no real steps. Use imagined_steps."
@@ -291,7 +319,7 @@ class WorldModelsExperiment(Evolving):
     @property
     def dreams_on_gpu(self) -> bool:
         """Whether the controllers run there too."""
-        return self.imagines and self._rollouts_reach_gpu and not self.policy.own
+        return self.imagines and self._rollouts_reach_gpu and self.learner == "search" and not self.policy.own
 
     @property
     def _rollouts_reach_gpu(self) -> bool:
@@ -313,7 +341,8 @@ class WorldModelsExperiment(Evolving):
     def size(self, described: EnvDescription) -> Sizing:
         self.collect.check_actions(described.actions.size)
         memory = self._model_memory(described)
-        sizing = self.size_search(Arena(described.world, self.network(described)), self.evolution_block)
+        arena = Arena(described.world, self.network(described))
+        sizing = self._size_ppo(arena) if self.learner == "ppo" else self.size_search(arena, self.evolution_block)
         assert described.world.frames
         source = frames_note(described.world.frames, described.observation_space)
         notes = (
@@ -326,6 +355,21 @@ class WorldModelsExperiment(Evolving):
         sizing = replace(sizing, jobs=max(sizing.jobs, self._collection_jobs(described)))
         # An iteration may collect, fit or dream, so the number of iterations says nothing of the real episodes.
         return replace(sizing, episodes=0, memory=sizing.memory + memory, notes=(*sizing.notes, *filter(None, notes)))
+
+    def _size_ppo(self, arena: Arena) -> Sizing:
+        self._check_policy(arena)
+        network = arena.network
+        if network.recurrent:
+            raise InputError("ppo trains no recurrent network, and h is a memory already. Use mlp.", "policy.kind")
+        steps = self.ppo.dreams * self.dream_decisions(arena.world.max_steps, END)
+        memory = 24 * steps * network.inputs
+        require_memory(memory, f"a generation of {steps:,} dreamt steps", "dream.max_steps")
+        jobs = math.ceil(self.ppo.dreams / DREAM_BLOCK)
+        return Sizing(network.size, jobs, episodes=0, memory=memory, limit="more `ppo.dreams`")
+
+    def dream_decisions(self, time_limit: int | None, clock: Clock) -> int:
+        real_steps = length_at(self.dream.max_steps or time_limit or DEFAULT_DREAM_STEPS, clock)
+        return math.ceil(real_steps / self.frames.action_repeat)
 
     def _collection_jobs(self, described: EnvDescription) -> int:
         if (self.world_model.source or self.data) and self.rounds.count == 1:
@@ -355,6 +399,8 @@ class WorldModelsExperiment(Evolving):
 
     def _search_note(self) -> str:
         """Naming a method changes the defaults of both the search and the controller, so the user is shown them."""
+        if self.learner == "ppo":
+            return "The controller learns by PPO in the dream. For a search in its place, set learner: search."
         search = self.search.dump()
         values = " ".join(f"search.{name}={search[name]}" for name in recipe.SEARCH if name in search)
         normalise = str(self.policy.normalise).lower()

@@ -10,8 +10,7 @@ import numpy as np
 from raywm import spaces
 from raywm.algorithms.mppve.settings import MPPVEExperiment
 from raywm.algorithms.registry import parse_experiment
-from raywm.algorithms.world_models.arenas import DEFAULT_DREAM_STEPS
-from raywm.algorithms.world_models.settings import WorldModelsExperiment
+from raywm.algorithms.world_models.settings import DEFAULT_DREAM_STEPS, WorldModelsExperiment
 from raywm.data import batches
 from raywm.data.logs import Log
 from raywm.data.store import Store

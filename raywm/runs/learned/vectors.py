@@ -35,7 +35,7 @@ def write_model(
 
 def flat_batch(space: gym.Space, batch: Any, what: str) -> np.ndarray:
     values = batches.columns(space, batch, what)
-    for row, _ in np.argwhere(~np.isfinite(values) | batches.no_choice(space, values))[:1]:
+    for row in (~np.isfinite(values) | batches.no_choice(space, values)).nonzero()[0][:1]:
         raise InputError(f"row {row} of {what} is not finite, or holds a choice that {space} lacks.")
     return batches.flat(space, values)
 

@@ -168,7 +168,8 @@ class DreamWorld:
         mask = [dropout_mask(self._drops.next(), self._spec.dropout)] if self._drops else []
         return [self._uniform.next(), self._normal.next(), *mask]
 
-    def step(self, actions: np.ndarray) -> Step:
+    def imagine(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Move on by a step. Gives the rewards, the chance that each dream ended, and whether it did."""
         spec = self._spec
         state = self.state
         uniform, normal, *mask = self.draw()
@@ -178,17 +179,17 @@ class DreamWorld:
         state.z, state.h, state.c, rewards, ending = self._models.call(spec.perception.model, "dream", *inputs)
         self._time += 1
         self.steps += len(actions)
-        sound = is_sound(state.z, rewards)
-        rewards = np.where(sound, rewards if spec.reward is None else spec.reward, np.nan).clip(*spec.reward_bounds)
-        if spec.expected_endings:
+        rewards = np.where(is_sound(state.z, rewards), rewards if spec.reward is None else spec.reward, np.nan)
+        return rewards.clip(*spec.reward_bounds), ending, uniform[:, 0] < ending
+
+    def step(self, actions: np.ndarray) -> Step:
+        rewards, ending, ended = self.imagine(actions)
+        if self._spec.expected_endings:
             rewards = rewards * self._survival
             self._survival = self._survival * (1 - ending)
             ended = self._survival < LEAST_SURVIVAL
-        else:
-            ended = uniform[:, 0] < ending
-        terminated = ended | ~sound
-        truncated = np.full(len(actions), self._time >= spec.max_steps)
-        return state.features(), rewards, terminated, truncated
+        truncated = np.full(len(actions), self._time >= self._spec.max_steps)
+        return self.state.features(), rewards, ended | np.isnan(rewards), truncated
 
     def keep(self, live: np.ndarray) -> None:
         self.state.keep(live)
