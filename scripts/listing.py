@@ -17,8 +17,6 @@ FAMILIES = {
 # The experiment whose cost for a real step, in the record `learner_speed`, stands for its algorithm's long ones.
 COSTED_LIKE = {"mppve": "hopper-mppve-paper", "cem-rl": "halfcheetah-cem-rl-paper"}
 LONG = 100_000  # Real steps.
-CUT_SHORT = {"humanoid-es": "humanoid-es-for-ten-minutes"}  # The record of a run with part of the budget.
-TRIALS_LIKE = {"search-world-models": "scores-carracing-world-models"}  # The record of a run like each trial.
 
 
 def _is_recorded(name: str) -> bool:
@@ -63,22 +61,6 @@ def _estimate(name: str) -> str | None:
     return f"Not run. Estimate: {hours:.0f} hours or more of one core without bf16."
 
 
-def _from_a_short_run(name: str) -> str:
-    record = read(CUT_SHORT[name])
-    steps_per_second = median(record, "env_steps") / median(record, "seconds")
-    hours = load_plan(name).first.stop.env_steps / steps_per_second / 3600
-    return (
-        f"Not run to the end: it scores {score(median(record, 'mean'))} after {time_taken(record)}. "
-        f"Estimate: {hours:.0f} hours of {hardware(record)}."
-    )
-
-
-def _from_one_trial(name: str) -> str:
-    record = read(TRIALS_LIKE[name])
-    seconds = load_plan(name).trials * median(record, "command_seconds")
-    return f"Not run. Estimate: {duration(seconds)} of {hardware(record)}."
-
-
 def _result(name: str) -> str | None:
     if _is_recorded(f"scores-{name}"):
         return _test_score(name)
@@ -88,10 +70,6 @@ def _result(name: str) -> str | None:
         return _joystick(name)
     if name in FAMILIES:
         return _family_score(*FAMILIES[name])
-    if name in CUT_SHORT:
-        return _from_a_short_run(name)
-    if name in TRIALS_LIKE:
-        return _from_one_trial(name)
     return _estimate(name)
 
 

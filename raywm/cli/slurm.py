@@ -8,7 +8,7 @@ from raywm.errors import InputError
 from raywm.runs.copies import is_uri
 from raywm.runs.mirror.storage import Mirror
 
-EXAMPLE = "raywm slurm humanoid-es seed=1 --out runs/humanoid"
+EXAMPLE = "raywm slurm ant-es seed=1 --out runs/ant"
 
 
 def command(

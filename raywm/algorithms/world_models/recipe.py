@@ -69,10 +69,10 @@ def offline(given: Tree) -> Tree:
 
 
 def _learner(given: Tree, dreams: bool) -> str:
-    """PPO, unless the experiment asks for something that only a search can do."""
-    policy = given.get("policy")
-    is_recurrent = isinstance(policy, dict) and policy.get("kind") in ("rnn", "lstm")
-    suits_ppo = dreams and not is_recurrent and not given.keys() & SEARCH_KEYS
+    """PPO takes short dreams and a plain network. Anything else, or a key of the search, asks for a search."""
+    policy, dream = (group if isinstance(group, dict) else {} for group in (given.get("policy"), given.get("dream")))
+    is_plain = policy.get("kind", "mlp") in ("mlp", "linear") and dream.get("start", "anywhere") == "anywhere"
+    suits_ppo = dreams and is_plain and not given.keys() & SEARCH_KEYS
     return str(given.get("learner", "ppo" if suits_ppo else "search")).strip().lower()
 
 

@@ -1,4 +1,4 @@
-# A search over a grid of World Models' latent size and controller inputs, on CarRacing. Needs the box2d extra.
+# A search over a grid of World Models' latent size and controller inputs, on CarRacing. Extra: box2d. It has not been run to its end.
 algorithm: world-models
 env: {id: CarRacing-v3, simulator: numpy}
 stop: {iterations: 380}

@@ -1,4 +1,4 @@
-# A linear policy for Humanoid, by ARS.
+# A linear policy for Humanoid, by ARS. It needs a cluster, and has not been run to its end.
 algorithm: es
 env: {id: Humanoid-v5}
 stop: {reward: 6400, env_steps: 3e8}
