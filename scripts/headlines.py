@@ -10,6 +10,7 @@ TRAINED_ON = {  # The scores that the README shows, by their records.
     "scores-halfcheetah-cem-rl": "The simulator",
     "scores-halfcheetah-mppve": "The simulator's learned model",
     "scores-walker2d-mppve": "The simulator's learned model",
+    "scores-humanoid-mppve": "The simulator's learned model",
     "scores-carracing-dream": "A dream, learned from EnvPool's port of the game",
     "scores-takecover-dream": "A dream",
     "catch": "A dream, with three keys; 5 is perfect",
