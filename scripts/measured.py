@@ -48,7 +48,6 @@ def seed_rows(name: str) -> list[dict]:
             "Policy": f"`{record['which']}`",
             "Seed": run["seed"],
             "Test return": score(run["mean"]),
-            "Episodes": record["episodes"],
             "Real steps": _rounded(run["env_steps"]),
             "Whole command": duration(run["command_seconds"]),
             "Cores": record["cores"],

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 BLOCK = re.compile(r"(<!-- record: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 LINK = re.compile(r"benchmarks/records/([\w-]+)\.json")
+UNSHOWN = re.compile(r" workers=0 resources.threads=1| --out runs/\w+")  # The page says once how to use one core.
 USUAL_PROCESSOR = "AMD EPYC"
 HEADLINES = re.compile(r"(<!-- headlines -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -54,7 +55,8 @@ def _source(name: str) -> str:
     record = measured.read(name)
     processor = re.sub(r"\(R\)| Processor @ \S*GHz", "", record["processor"])
     machine = processor + (f", and {record['gpu']}" if "gpu" in record else "")
-    command = f"`{record['command'].removeprefix('python -m benchmarks.')}`"
+    arguments = record["command"].removeprefix("python -m benchmarks.")
+    command = f"`{UNSHOWN.sub('', arguments)}`"
     return command if machine == USUAL_PROCESSOR else f"{command} ({machine})"
 
 

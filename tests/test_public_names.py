@@ -24,5 +24,6 @@ def test_what_is_listed_exists_and_what_is_exported_is_listed(name):
 
 
 def test_the_example_imports_only_public_names():
-    for module, names in re.findall(r"^from (raywm\S*) import (.*)$", PAGE, re.MULTILINE):
+    example = (TESTS.parent / "examples" / "climb.py").read_text()
+    for module, names in re.findall(r"^from (raywm\S*) import (.*)$", example, re.MULTILINE):
         assert all(name in PUBLIC[module] or f"{module}.{name}" in PUBLIC for name in names.split(", "))
