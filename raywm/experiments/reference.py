@@ -67,6 +67,10 @@ def _settings() -> dict[str, Fields]:
         settings["tune"][algorithm] = {"description": TUNE}
         for key, owner, field in _walk(definitions, roots["tune"], "tune.", algorithm, {}):
             settings[key][owner] = field
+    for key, fields in settings.items():
+        group, _, name = key.partition(".")
+        if group in settings.get(name, ()):  # The group is named after an algorithm, and has that one's key.
+            settings[key] = {owner: {"description": f"As for `algorithm: {group}`."} for owner in fields}
     return settings
 
 

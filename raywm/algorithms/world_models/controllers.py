@@ -47,7 +47,7 @@ class Reinforced:
         self._settings = settings
         self._host = host
         described = settings.described
-        layers = NetworkSettings(hidden=settings.ppo.critic, activation="elu")
+        layers = NetworkSettings(hidden=settings.ppo.critic_hidden, activation="elu")
         critic = Network(layers, network.inputs, np.zeros(1, bool))
         rng = seeds.rng(settings.seed, Purpose.INIT)
         self._learner = PPOLearner(settings.ppo, described.actions, network, critic, rng, host.device)

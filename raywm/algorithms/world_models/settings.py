@@ -143,7 +143,7 @@ class DreamSettings(Settings):
 class DreamPPOSettings(PPOUpdates):
     dreams: Size = 512
     """Dreams in a generation."""
-    critic: Widths = (128, 128)
+    critic_hidden: Widths = (128, 128)
     """Widths of the critic's hidden layers."""
 
 
@@ -206,7 +206,7 @@ class WorldModelsExperiment(Evolving):
     structural: ClassVar[tuple[str, ...]] = (
         *Evolving.structural,
         *("frames", "collect", "data", "features", "world", "rounds", "world_model", "dream.start"),
-        *("learner", "ppo.critic", "ppo.std"),
+        *("learner", "ppo.critic_hidden", "ppo.std"),
     )
     read_if: ClassVar[dict[str, tuple[str, Any]]] = {
         "ppo": ("learner", "ppo"),
