@@ -2,6 +2,7 @@
 algorithm: world-models
 env: {id: VizdoomTakeCover-v1, max_steps: 2100}
 stop: {iterations: 656}
+learner: ppo
 # Monsters and fireballs stay near the horizon. In a whole frame they are too small for V to draw.
 frames: {crop: [0.38, 0.6, 0, 1], size: 46, action_repeat: 4}
 collect: {episodes: 1500, hold: 6, noise: [0.5, 2]}

@@ -11,7 +11,7 @@ from tests.helpers import column, held_out
 
 THREE_KEYS = {key: SEARCHED[key] for key in ("algorithm", "env", "stop")}
 CHASE = {key: value for key, value in SEARCHED.items() if key not in ("search", "episodes")}
-CHASE |= {"rounds": {"count": 1}, "dream": {"max_steps": 8}}
+CHASE |= {"learner": "ppo", "rounds": {"count": 1}, "dream": {"max_steps": 8}}
 TINY = {
     "env.max_steps": 6,
     "collect.episodes": 3,
@@ -32,25 +32,11 @@ def test_an_ending_counts_by_its_chance():
     assert advantages(rewards, values, next_values, endings, 1 - endings, 0.9, 0.8)[:, 0] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    ("changes", "learner"),
-    [
-        ({}, "ppo"),
-        ({"policy": {"kind": "linear"}}, "ppo"),
-        ({"learner": "search"}, "search"),
-        ({"search": {"sigma": 0.1}}, "search"),
-        ({"episodes": 4}, "search"),
-        ({"policy": {"kind": "rnn"}}, "search"),
-        ({"dream": {"start": "first"}}, "search"),
-        ({"world": "real"}, "search"),
-    ],
-)
-def test_ppo_is_the_default_unless_a_key_asks_for_a_search(changes, learner):
-    assert parse_experiment(THREE_KEYS | changes, read_inputs=True).learner == learner
-
-
-def test_a_recorded_experiment_with_no_learner_searches():
-    assert parse_experiment(THREE_KEYS, read_inputs=False).learner == "search"
+def test_ppo_brings_its_own_network_and_no_search():
+    settings = parse_experiment(THREE_KEYS | {"learner": "ppo"}, read_inputs=True)
+    assert (settings.policy.kind, settings.policy.hidden, settings.ppo.epochs) == ("mlp", (64, 64), 2)
+    assert not any(settings.idle().values())
+    assert parse_experiment(THREE_KEYS | {"learner": "ppo", "episodes": 4}).idle()["episodes"] == "learner: search"
 
 
 @pytest.mark.slow
@@ -77,7 +63,7 @@ def test_workers_give_the_same_bits(launch, shared_ray):
 def test_a_saved_controller_is_kept_while_the_critic_catches_up(launch):
     first = launch(CHASE, TINY)
     unsaid = {key: value for key, value in CHASE.items() if key not in ("frames", "world_model")}
-    given = {"learner": "ppo", "world_model": {"from": str(first.path)}, "policy": {"init": str(first.path)}}
+    given = {"world_model": {"from": str(first.path)}, "policy": {"init": str(first.path)}}
     second = launch(unsaid | given, {"stop.iterations": 2, "eval.episodes": 2})
     assert first.policy().parameters[-1] != 0
     assert second.policy("last").parameters == pytest.approx(first.policy().parameters)
@@ -109,4 +95,4 @@ def test_dreams_that_break_down_are_left_out_and_all_of_them_stop_the_run(launch
 )
 def test_what_ppo_cannot_do_is_refused(launch, changes, message):
     with pytest.raises(raywm.InputError, match=message):
-        launch(CHASE, TINY | {"learner": "ppo"} | changes)
+        launch(CHASE, TINY | changes)

@@ -306,15 +306,15 @@ def test_auto_batches_fit_the_minutes_once_and_a_given_number_wins(launch, monke
     assert last(run) == last(launch(CHASE, TINY | {"world_model.vae.batches": 6}))
 
 
-def test_the_recipe_chooses_the_search_and_a_recorded_or_given_one_stays():
+def test_three_keys_choose_the_search_and_a_recorded_or_given_one_stays():
     three_keys = {key: CHASE[key] for key in ("algorithm", "env", "stop")}
 
     def chosen(experiment, read_inputs=True):
         settings = parse_experiment(experiment, read_inputs=read_inputs)
         return settings.search.method, settings.search.population, settings.policy.normalise
 
-    assert chosen(three_keys | {"learner": "search"}) == ("openes", 64, True)
-    assert chosen(three_keys | {"learner": "search", "policy": {"normalise": False}}) == ("openes", 64, False)
+    assert chosen(three_keys) == ("openes", 64, True)
+    assert chosen(three_keys | {"policy": {"normalise": False}}) == ("openes", 64, False)
     assert chosen(three_keys | {"search": {"sigma": 0.1}}) == ("openes", 64, True)
     assert chosen(three_keys | {"search": {"population": 16}}) == ("openes", 16, True)
     assert chosen(three_keys | {"search": {"method": "cma"}}) == ("cma", 32, False)

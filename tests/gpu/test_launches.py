@@ -46,7 +46,9 @@ def test_a_second_gpu_that_would_be_idle_is_refused(name, changes):
     ("changes", "block"), [({}, 1536), ({"resources.gpus": 2}, 768), ({"inference": "local"}, 256)]
 )
 def test_each_gpu_gets_its_share_of_a_generations_dreams_at_once(changes, block):
-    settings = load_plan("takecover-dream", {"resources.gpus": 1, "search.population": 96} | changes).first
+    settings = load_plan(
+        "takecover-dream", {"resources.gpus": 1, "learner": "search", "search.population": 96} | changes
+    ).first
     assert settings.evolution_block == block
     assert ("only fits V and M" in (settings._gpu_note() or "")) == ("inference" in changes)
 

@@ -1,4 +1,4 @@
-"""`algorithm: world-models`: collect, train V, encode, train M, evolve C. An iteration is a slice of one stage.
+"""`algorithm: world-models`: collect, train V, encode, train M, train C. An iteration is a slice of one stage.
 
 This is the procedure of Ha and Schmidhuber 2018, "World Models", section 3.2, with the rounds of their section 5.
 """

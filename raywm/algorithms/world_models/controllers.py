@@ -25,6 +25,8 @@ from raywm.stored import Tree
 
 
 class Searched(Evolution):
+    """With the members that a trial also reads of `Reinforced`."""
+
     _settings: WorldModelsExperiment
 
     @property
@@ -83,7 +85,7 @@ class Reinforced:
             metrics: Tree = self._learner.learn(
                 steps, explorer, clock, rng, number=self.generation, is_warm=settings.starts_from_policy
             )
-        self.normaliser = self.normaliser and self.normaliser.merge(Normaliser.of(dreamt.first_features))
+        self.normaliser = self.normaliser and self.normaliser.merge(Normaliser.of(dreamt.starts[0]))
         self.generation += 1
         metrics |= {"seconds_rollouts": waited, "seconds_learning": time.perf_counter() - began - waited}
         returns = (dreamt.rewards * dreamt.reached).sum(0)

@@ -22,10 +22,6 @@ class Dreamt(NamedTuple):
     reached: np.ndarray  # False after an ending was drawn.
     starts: np.ndarray  # [1, N, O]: the first features, as they came.
 
-    @property
-    def first_features(self) -> np.ndarray:
-        return self.starts[0]
-
     @classmethod
     def join(cls, blocks: list[Self]) -> Self:
         return cls(*(np.concatenate(parts, 1) for parts in zip(*blocks, strict=True)))

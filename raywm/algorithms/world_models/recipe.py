@@ -20,7 +20,6 @@ DREAM_DECISIONS = 25
 # Each round shows M the states that the controller learned to reach in the one before.
 ROUNDS: Tree = {"count": 3, "generations": 40, "share": 0.25}
 PPO: Tree = {
-    "learner": "ppo",
     "policy": {"kind": "mlp", "hidden": [64, 64], "activation": "elu", "squash": "clip", "normalise": True},
     # Dreams are cheap, so each is learned from only twice. A rate that follows the KL would soon end all exploring.
     "ppo": {
@@ -33,13 +32,14 @@ PPO: Tree = {
         "average": 0.9,
     },
 }
-SEARCH_KEYS = ("search", "episodes", "same_episodes", "block")
 # Over the hundreds of weights that read h, CMA-ES needs more episodes than a few minutes give.
 SEARCH: Tree = {"method": "openes", "population": 64, "sigma": 0.04, "learning_rate": 0.012}
+# The search's noise is sized for standardised features.
+SEARCHED: Tree = {"search": SEARCH, "policy": {"normalise": True}}
 # A short dream's first state decides most of its return, so all members start in the same ones.
 SEARCHED_DREAMS: Tree = {"episodes": 16, "same_episodes": True}
 # Nothing corrects a dream with no environment, so it is shorter still, and pays for what the Ms disagree on.
-OFFLINE: Tree = {"learner": "search", "dream": {"penalty": 0.5}, "rounds": {"count": 1}, "eval": {"episodes": 100}}
+OFFLINE: Tree = {"dream": {"penalty": 0.5}, "rounds": {"count": 1}, "eval": {"episodes": 100}}
 OFFLINE_DECISIONS = 15
 
 
@@ -48,15 +48,8 @@ def usual(given: Tree) -> Tree:
     if not isinstance(search, dict) or "method" in search:
         return given
     given = given | {"policy": given.get("policy") or {}}
-    dreams = _dreams(given)
-    if _learner(given, dreams) == "ppo":
-        given = laid_over(PPO, given)
-    else:
-        # The search's noise is sized for standardised features.
-        given = laid_over(
-            {"search": SEARCH, "policy": {"normalise": True}} | (SEARCHED_DREAMS if dreams else {}), given
-        )
-    if not dreams:
+    given = laid_over(PPO if _reinforces(given) else SEARCHED, given)
+    if not _dreams(given):
         return given
     model = given.get("world_model")
     is_given = isinstance(model, dict) and model.get("from")
@@ -64,16 +57,11 @@ def usual(given: Tree) -> Tree:
 
 
 def offline(given: Tree) -> Tree:
-    searched = SEARCHED_DREAMS if _learner(given, dreams=False) == "search" else {}
-    return _in_dream(laid_over(OFFLINE | searched, given), OFFLINE_DECISIONS)
+    return _in_dream(laid_over(OFFLINE, given), OFFLINE_DECISIONS)
 
 
-def _learner(given: Tree, dreams: bool) -> str:
-    """PPO takes short dreams and a plain network. Anything else, or a key of the search, asks for a search."""
-    policy, dream = (group if isinstance(group, dict) else {} for group in (given.get("policy"), given.get("dream")))
-    is_plain = policy.get("kind", "mlp") in ("mlp", "linear") and dream.get("start", "anywhere") == "anywhere"
-    suits_ppo = dreams and is_plain and not given.keys() & SEARCH_KEYS
-    return str(given.get("learner", "ppo" if suits_ppo else "search")).strip().lower()
+def _reinforces(given: Tree) -> bool:
+    return str(given.get("learner")).strip().lower() == "ppo"
 
 
 def _dreams(given: Tree) -> bool:
@@ -85,7 +73,7 @@ def _dreams(given: Tree) -> bool:
 
 
 def _in_dream(given: Tree, decisions: int) -> Tree:
-    given = laid_over(DREAM, given)
+    given = laid_over(DREAM if _reinforces(given) else DREAM | SEARCHED_DREAMS, given)
     if not isinstance(given["dream"], dict) or given["dream"]["start"] != "anywhere":
         return given
     repeat = FrameSettings.parse(given.get("frames", {}), "frames").action_repeat

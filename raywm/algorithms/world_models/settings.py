@@ -178,7 +178,7 @@ class WorldModelsExperiment(Evolving):
     policy: Annotated[PolicySettings, BeforeValidator(_controller)] = PolicySettings(kind="linear", normalise=False)
     """The controller. Here it is linear by default, and unnormalised if the experiment gives `search.method`."""
     learner: Literal["search", "ppo"] = "search"
-    """What trains the controller. [The usual recipe](world-models.md#the-usual-recipe) has `ppo`."""
+    """What trains the controller: a search, or [PPO in the dream](world-models.md#ppo-in-the-dream)."""
     search: SearchSettings = CMASettings()
     """The search, chosen by `method`."""
     ppo: DreamPPOSettings = DreamPPOSettings()
@@ -210,7 +210,7 @@ class WorldModelsExperiment(Evolving):
     )
     read_if: ClassVar[dict[str, tuple[str, Any]]] = {
         "ppo": ("learner", "ppo"),
-        **dict.fromkeys(recipe.SEARCH_KEYS, ("learner", "search")),
+        **dict.fromkeys(("search", "episodes", "same_episodes", "block"), ("learner", "search")),
     }
 
     @classmethod
@@ -400,7 +400,7 @@ class WorldModelsExperiment(Evolving):
     def _search_note(self) -> str:
         """Naming a method changes the defaults of both the search and the controller, so the user is shown them."""
         if self.learner == "ppo":
-            return "The controller learns by PPO in the dream. For a search in its place, set learner: search."
+            return "The controller learns by PPO in the dream."
         search = self.search.dump()
         values = " ".join(f"search.{name}={search[name]}" for name in recipe.SEARCH if name in search)
         normalise = str(self.policy.normalise).lower()
