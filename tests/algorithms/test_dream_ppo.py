@@ -36,7 +36,7 @@ def test_ppo_brings_its_own_network_and_no_search():
     settings = parse_experiment(THREE_KEYS | {"learner": "ppo"}, read_inputs=True)
     assert (settings.policy.kind, settings.policy.hidden, settings.ppo.epochs) == ("mlp", (64, 64), 2)
     assert not any(settings.idle().values())
-    assert parse_experiment(THREE_KEYS | {"learner": "ppo", "episodes": 4}).idle()["episodes"] == "learner: search"
+    assert settings.model_copy(update={"episodes": 4}).idle()["episodes"] == "learner: search"
 
 
 @pytest.mark.slow
