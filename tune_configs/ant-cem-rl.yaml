@@ -1,19 +1,5 @@
-# CEM-RL on Ant, with four members and small categorical critics so that it suits two cores.
+# CEM-RL on Ant, with the paper's settings.
 algorithm: cem-rl
 env: {id: Ant-v5, kwargs: {include_cfrc_ext_in_observation: false}}
-stop: {env_steps: 3e5}
+stop: {env_steps: 1e6}
 lag: 0  # Members train and play in the same generation, as in the paper.
-policy: {hidden: [128, 128], activation: relu}
-critic: {kind: categorical, hidden: [128, 128, 128], activation: relu, kwargs: {atoms: 51, limit: 6}}
-search: {population: 4, damping: 1e-4, damping_floor: 1e-6}
-n_grad: 2
-update_style: scaled
-update_every: 8
-batch_size: 128
-tau: 0.02
-# The members' noise follows their gradient steps, so this settles the search too.
-actor_lr: {env_steps: [[1e5, 1e-3], [3e5, 5e-5]]}
-random_steps: 8000
-learning_starts: 8000
-action_noise: 0.1
-eval: {every: 10, episodes: 4}

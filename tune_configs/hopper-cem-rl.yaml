@@ -1,18 +1,19 @@
 # CEM-RL on Hopper, with four members and small categorical critics so that it suits two cores.
 algorithm: cem-rl
 env: {id: Hopper-v5}
-stop: {env_steps: 2e5}
+stop: {env_steps: 2.5e5}
 lag: 0  # Members train and play in the same generation, as in the paper.
 policy: {hidden: [128, 128], activation: relu}
 critic: {kind: categorical, hidden: [128, 128, 128], activation: relu, kwargs: {atoms: 51, limit: 6}}
-search: {population: 4, damping: 1e-4, damping_floor: 1e-6}
+search: {population: 4}
 n_grad: 2
 update_style: scaled
-update_every: 8
+update_every: 3
 batch_size: 128
+gamma: 0.995  # At 0.99 a fall costs too little.
 tau: 0.02
 # The members' noise follows their gradient steps, so this settles the search too.
-actor_lr: {env_steps: [[1e5, 1e-3], [2e5, 5e-5]]}
+actor_lr: {env_steps: [[1.7e5, 1e-3], [2.5e5, 5e-5]]}
 random_steps: 8000
 learning_starts: 8000
 action_noise: 0.1
