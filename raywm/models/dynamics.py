@@ -89,7 +89,7 @@ class Dynamics:
 
     def step(self, observations: Tensor, actions: Tensor, noise: Tensor, elite: Tensor) -> Prediction:
         """Predict, with each row naming its network."""
-        groups = elite.argsort(stable=True).split(elite.bincount(minlength=len(self.elites)).tolist())
+        groups = [(elite == index).nonzero()[:, 0] for index in range(len(self.elites))]
         return self._predict(observations, actions, noise, groups)
 
     def step_evenly(self, observations: Tensor, actions: Tensor, noise: Tensor, order: Tensor) -> Prediction:
