@@ -16,4 +16,5 @@ world_model:
 # Below a temperature of 1 the dream is safer than the game.
 dream: {temperature: 1.3, reward: alive}
 rounds: {generations: 100, share: 0.35}
-eval: {every: 200, episodes: 20}
+# Episodes vary so much that a few would choose a worse `best`, so only the end is validated.
+eval: {every: 1e4, episodes: 20}
