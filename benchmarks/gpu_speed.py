@@ -17,7 +17,8 @@ from benchmarks.records import commit, gpu, write_record
 from raywm.algorithms.base import Host, Iteration
 from raywm.algorithms.registry import parse_experiment
 from raywm.algorithms.world_models.fitting import Fitter
-from raywm.algorithms.world_models.settings import DREAM_BLOCK, ModelSettings
+from raywm.algorithms.world_models.groups import ModelSettings
+from raywm.algorithms.world_models.settings import DREAM_BLOCK
 from raywm.data.episode import Episode
 from raywm.models.graphs import Graphs
 from raywm.models.precision import resolve_precision

@@ -6,22 +6,15 @@ from raywm.algorithms.ppo.losses import advantages
 from raywm.algorithms.registry import parse_experiment
 from raywm.worlds.learned.latent import DreamWorld
 from tests.algorithms.test_world_models import CHASE as SEARCHED
+from tests.algorithms.test_world_models import TINY as SEARCHED_TINY
 from tests.algorithms.test_world_models import last
 from tests.helpers import column, held_out
 
 THREE_KEYS = {key: SEARCHED[key] for key in ("algorithm", "env", "stop")}
 CHASE = {key: value for key, value in SEARCHED.items() if key not in ("search", "episodes")}
 CHASE |= {"learner": "ppo", "rounds": {"count": 1}, "dream": {"max_steps": 8}}
-TINY = {
-    "env.max_steps": 6,
-    "collect.episodes": 3,
-    "world_model.vae": {"batches": 3, "batch": 4},
-    "world_model.memory": {"batches": 3, "batch": 2},
-    "ppo.dreams": 300,
-    "dream.max_steps": 3,
-    "eval.episodes": 2,
-    "stop.iterations": 6,
-}
+TINY = {key: value for key, value in SEARCHED_TINY.items() if key not in ("search.population", "episodes")}
+TINY |= {"ppo.dreams": 300, "dream.max_steps": 3}
 
 
 def test_an_ending_counts_by_its_chance():

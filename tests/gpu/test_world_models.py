@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from raywm.algorithms.world_models.fitting import Fitter
-from raywm.algorithms.world_models.settings import ModelSettings
+from raywm.algorithms.world_models.groups import ModelSettings
 from raywm.data.episode import Episode
 from raywm.models.graphs import Graphs
 from raywm.models.inference import Held, LocalModels, ModelRef

@@ -9,9 +9,9 @@ from gymnasium.spaces import Box
 
 from benchmarks.catch import Catch
 from raywm.algorithms.world_models.fitting import Fitter, memory_loss
+from raywm.algorithms.world_models.groups import MemorySettings, ModelSettings
 from raywm.algorithms.world_models.measures import measure_m, measure_v, recall
 from raywm.algorithms.world_models.sequences import cut, lanes
-from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
 from raywm.algorithms.world_models.sprites import Ground
 from raywm.data.episode import Episode
 from raywm.errors import InputError

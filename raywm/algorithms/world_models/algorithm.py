@@ -350,8 +350,8 @@ class WorldModels(Algorithm):
         if self.settings.dream.start == "first":
             return None
         rng = seeds.rng(self.settings.seed, Purpose.FIT, 2, self.cursor.round)
-        count = PPO_STARTS if self.settings.learner == "ppo" else MOST_STARTS
-        episodes = self._latents().window(max(32 * MOST_STARTS, 8 * count), rng=rng)
+        count, steps_for_each = (PPO_STARTS, 8) if self.settings.learner == "ppo" else (MOST_STARTS, 32)
+        episodes = self._latents().window(count * steps_for_each, rng=rng)
         with torch_state.threads(1):
             return recall(model, episodes, self.settings.world_model.sample, count, rng)
 

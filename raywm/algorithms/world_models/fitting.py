@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from raywm.algorithms.world_models.groups import MemorySettings, ModelSettings
 from raywm.algorithms.world_models.sequences import lanes, pad
-from raywm.algorithms.world_models.settings import MemorySettings, ModelSettings
 from raywm.algorithms.world_models.sprites import SPRITE_WEIGHT, Ground
 from raywm.data.episode import Episode
 from raywm.devices import normal, upload

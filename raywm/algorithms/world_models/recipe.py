@@ -48,7 +48,7 @@ def usual(given: Tree) -> Tree:
     if not isinstance(search, dict) or "method" in search:
         return given
     given = given | {"policy": given.get("policy") or {}}
-    given = laid_over(PPO if _reinforces(given) else SEARCHED, given)
+    given = laid_over(PPO if reinforces(given) else SEARCHED, given)
     if not _dreams(given):
         return given
     model = given.get("world_model")
@@ -60,7 +60,7 @@ def offline(given: Tree) -> Tree:
     return _in_dream(laid_over(OFFLINE, given), OFFLINE_DECISIONS)
 
 
-def _reinforces(given: Tree) -> bool:
+def reinforces(given: Tree) -> bool:
     return str(given.get("learner")).strip().lower() == "ppo"
 
 
@@ -73,7 +73,7 @@ def _dreams(given: Tree) -> bool:
 
 
 def _in_dream(given: Tree, decisions: int) -> Tree:
-    given = laid_over(DREAM if _reinforces(given) else DREAM | SEARCHED_DREAMS, given)
+    given = laid_over(DREAM if reinforces(given) else DREAM | SEARCHED_DREAMS, given)
     if not isinstance(given["dream"], dict) or given["dream"]["start"] != "anywhere":
         return given
     repeat = FrameSettings.parse(given.get("frames", {}), "frames").action_repeat
