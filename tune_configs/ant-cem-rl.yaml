@@ -11,6 +11,7 @@ update_style: scaled
 update_every: 3
 batch_size: 128
 tau: 0.02
+saturation_penalty: 0.01
 # The members' noise follows their gradient steps, so this settles the search too.
 actor_lr: {env_steps: [[2.5e5, 5e-4], [4e5, 3e-5]]}
 random_steps: 8000

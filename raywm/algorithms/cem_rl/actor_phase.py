@@ -37,6 +37,7 @@ class ActorPhase:
     updates: int
     batch_size: int
     lr: float
+    saturation_penalty: float
 
     def train(self, members: np.ndarray, value: Value, seeds: Sequence[int]) -> Tensor:
         """Steps on −Q with a fresh Adam, for one member [D] or a stack [P, D], each with its own seed."""
@@ -45,7 +46,8 @@ class ActorPhase:
         optimiser = adam(actors.parameters, lr=self.lr)
 
         def update(observations: Tensor) -> None:
-            loss = actor_loss(value(observations, actors.outputs(observations).tanh()))
+            outputs = actors.outputs(observations)
+            loss = actor_loss(value(observations, outputs.tanh()), outputs, self.saturation_penalty)
             minimise(optimiser, len(seeds) * loss)  # This is the sum of the members' own losses.
 
         graphs = Graphs()

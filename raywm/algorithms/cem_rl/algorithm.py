@@ -143,6 +143,7 @@ class CEMRL(OffPolicy):
             updates=self._steps_to_learn,
             batch_size=settings.batch_size,
             lr=settings.actor_rate(settings.actor_lr, self.clock),
+            saturation_penalty=settings.saturation_penalty,
         )
         actor_seeds = [self.batch_seed(index, ACTOR_PHASE) for index in range(len(members))]
         critic_updates = max(1, self._steps_to_learn // len(members))

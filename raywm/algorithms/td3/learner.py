@@ -32,7 +32,7 @@ class Trainee:
         self.updates = 0  # Of the critic, while this actor was in training.
         self._critic = td3.critic
         self._anchor = td3.anchor
-        self._anchor_weight = td3.settings.policy.anchor
+        self._settings = td3.settings
         self.adam = adam(self.actor.parameters, lr=td3.settings.actor_rate(td3.settings.actor_lr, clock))
         self._graphs = Graphs()
 
@@ -40,10 +40,11 @@ class Trainee:
         self._graphs.run(self._policy_gradient_step, observations)
 
     def _policy_gradient_step(self, observations: Tensor) -> None:
-        values = self._critic.value(observations, self.actor.outputs(observations).tanh(), True)
-        loss = actor_loss(values)
+        outputs = self.actor.outputs(observations)
+        values = self._critic.value(observations, outputs.tanh(), True)
+        loss = actor_loss(values, outputs, self._settings.saturation_penalty)
         if self._anchor:
-            loss = loss + self._anchor_weight * self.actor.distance_loss(self._anchor, observations, values)
+            loss = loss + self._settings.policy.anchor * self.actor.distance_loss(self._anchor, observations, values)
         minimise(self.adam, loss)
 
     def state(self) -> Tree:

@@ -2,12 +2,22 @@
 
 from torch import Tensor
 
+STEEP = 2.0  # Beyond this, tanh has under a tenth of its slope at 0.
+
 
 def smoothed(actions: Tensor, noise: Tensor, clip: float) -> Tensor:
     """Target policy smoothing: π′(s′) + clip(ε, −c, c), kept legal (equation 14)."""
     return (actions + noise.clamp(-clip, clip)).clamp(-1, 1)
 
 
-def actor_loss(values: Tensor) -> Tensor:
-    """−Q(s, π(s)), whose gradient is the deterministic policy gradient (equation 1)."""
-    return -values.mean()
+def actor_loss(values: Tensor, outputs: Tensor, saturation_penalty: float) -> Tensor:
+    """−Q(s, tanh(outputs)), whose gradient is the deterministic policy gradient (equation 1).
+
+    The penalty is in units of the values. Those of a stack of actors, [P, B, ·], each have their own.
+    """
+    loss = -values.mean()
+    if not saturation_penalty:
+        return loss
+    excess = (outputs.abs() - STEEP).relu().square().mean((-2, -1))
+    unit = values.detach().abs().reshape(*excess.shape, -1).mean(-1)
+    return loss + saturation_penalty * (unit * excess).mean()

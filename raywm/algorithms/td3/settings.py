@@ -16,6 +16,8 @@ class DeterministicExperiment(OffPolicyExperiment):
     """Standard deviation of the noise on the target actor's actions."""
     target_noise_clip: NonNegativeFloat = 0.5
     """The largest such noise."""
+    saturation_penalty: NonNegativeFloat = 0.0
+    """Holds the actor's outputs within ±2. Further out tanh passes no gradient, so an action sticks. Try 0.01."""
 
 
 class TD3Experiment(DeterministicExperiment, BaselineExperiment):
