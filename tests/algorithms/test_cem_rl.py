@@ -33,8 +33,10 @@ def test_stacked_actors_equal_separate_ones(kind):
     algorithms = [build("cem-rl", seed=seed, precision="fp32", critic={"kind": kind}) for seed in range(3)]
     critics = [algorithm.td3.critic for algorithm in algorithms]
     factory = algorithms[0].td3.critic_factory
-    phase = ActorPhase(actor, ActorSettings(activation="tanh"), factory, rng.random((99, 1), np.float32), 70, 32, 1e-3)
+    observations = rng.random((99, 1), np.float32)
+    phase = ActorPhase(actor, ActorSettings(activation="tanh"), factory, observations, 70, 32, 1e-3, 0.1)
     members = initial(actor, 3, rng)
+    members[:2, -1] = 3, -4  # These two start out saturated.
     alone = [phase.train(members[i], partial(critics[i].value, first_only=True), [i]).numpy() for i in range(3)]
     np.testing.assert_allclose(phase.train(members, phase.value_of_stack(critics), range(3)), alone, atol=1e-4)
 

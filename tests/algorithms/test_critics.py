@@ -25,6 +25,8 @@ def test_the_losses_have_their_worked_values():
     assert sac.soft_rewards(t([1.0]), t([0.5]), t([2.0]), t([-3.0])).tolist() == [4]
     assert sac.actor_loss(t([5.0]), t([-3.0]), t([2.0])).tolist() == [-11]
     assert td3.smoothed(t([0.75, 0]), t([0.5, -2]), 0.5).tolist() == [1, -0.5]
+    assert td3.actor_loss(t([[-1.0, -3]]), t([[1.5], [-5]]), 0).item() == 2
+    assert td3.actor_loss(t([[-1.0, -3]]), t([[1.5], [-5]]), 0.5).item() == 2 + 0.5 * 2 * (0 + 9) / 2
 
 
 def test_the_categorical_target_follows_the_twin_with_the_lower_mean():

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -10,15 +9,7 @@ from raywm.policies.choice import Chooser
 from raywm.policies.kinds.base import Parameters
 from raywm.policies.network import Network
 from raywm.policies.normaliser import Normaliser
-from raywm.rollouts.streams import Decision
-
-
-class Noise(Protocol):
-    """Draws [B, A] for the current step."""
-
-    def normal(self) -> np.ndarray: ...
-
-    def uniform(self) -> np.ndarray: ...
+from raywm.rollouts.streams import Decision, Noise
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from raywm import seeds
 from raywm.algorithms.ppo.actor import Explorer
 from raywm.models.inference import Models
+from raywm.rollouts.streams import Noise
 from raywm.worlds.learned.latent import Dream, DreamWorld
 
 
@@ -27,18 +27,6 @@ class Dreamt(NamedTuple):
         return cls(*(np.concatenate(parts, 1) for parts in zip(*blocks, strict=True)))
 
 
-class _Noise:
-    def __init__(self, seed: int, shape: tuple[int, int]) -> None:
-        self._rng = seeds.rng(seed, seeds.Purpose.ACT)
-        self._shape = shape
-
-    def normal(self) -> np.ndarray:
-        return self._rng.standard_normal(self._shape, np.float32)
-
-    def uniform(self) -> np.ndarray:
-        return self._rng.random(self._shape, np.float32)
-
-
 @dataclass(frozen=True)
 class DreamJob:
     dream: Dream
@@ -49,12 +37,13 @@ class DreamJob:
         """Dreams that broke down are left out."""
         explorer = self.explorer
         world = DreamWorld(self.dream, models)
-        noise = _Noise(int(self.seeds[0]), (len(self.seeds), explorer.network.outputs))
+        noise = Noise(int(self.seeds[0]), range(len(self.seeds)), explorer.network.outputs)
         starts = world.reset(self.seeds, self.seeds)
         seen = [explorer.sight(starts)]
         reached = np.ones(len(self.seeds), bool)
         steps = []
-        for _ in range(self.dream.max_steps):
+        for step in range(self.dream.max_steps):
+            noise.step = step
             actions, notes = explorer.decide(seen[-1], None, noise)
             rewards, endings, ended = world.imagine(actions)
             steps.append((actions, notes["outputs"], rewards, endings, reached))
