@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 import raywm
 from raywm import InputError
 from raywm.cli import app
+from raywm.policies.kinds import torch_replay
 from raywm.policies.network import Network, NetworkSettings
+from raywm.search.low_rank import LowRank
 from tests import toys_networks
 from tests.helpers import column, held_out, last, toy
 
@@ -50,6 +52,37 @@ def test_a_block_gives_what_torch_gives_for_each_member():
     for member, x, y in zip(members, inputs, outputs, strict=True):
         torch.nn.utils.vector_to_parameters(torch.tensor(member), module.parameters())
         np.testing.assert_allclose(y, module(torch.tensor(x)).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["Frozen", "Regularised", "Remembering"])
+@pytest.mark.parametrize("low_rank", [False, True])
+def test_a_replayed_module_gives_the_same_bits(monkeypatch, name, low_rank):
+    network = Network(NetworkSettings(kind=f"tests.toys_networks:{name}"), 3, np.zeros(2, bool))
+    rng = np.random.default_rng(0)
+    population = LowRank(network.initial(rng), 0.1, np.arange(4, dtype=np.uint64), network.shapes, 1)
+    draw = population.block if low_rank else population.members
+    inputs = rng.standard_normal((4, 4, 1, 3), np.float32)
+
+    def play(record_after):
+        monkeypatch.setattr(torch_replay, "RECORD_AFTER", record_after)
+        outputs = []
+        for first in (0, 4):
+            parameters, memory = network.unpack(draw(first, first + 4)), network.blank_memory(4, 1)
+            for x in inputs:
+                y, memory = network.forward(parameters, x, memory)
+                outputs.append(y.tobytes())
+        return outputs
+
+    assert play(np.inf) == play(1)
+    recordings = network.kind._replays._recorded.values()
+    assert recordings and all(recordings)
+
+
+def test_a_function_that_cannot_be_recorded_goes_on_as_it_is(monkeypatch):
+    monkeypatch.setattr(torch_replay, "RECORD_AFTER", 1)
+    replays = torch_replay.Replays()
+    for number in (2.0, 3.0):
+        assert replays.run(lambda x: (x * x.item(),), [torch.tensor(number)]) == (number**2,)
 
 
 def test_frozen_parameters_are_not_searched(launch):

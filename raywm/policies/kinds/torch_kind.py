@@ -7,17 +7,20 @@ import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from raywm.policies.kinds.base import OPSET, Memory, OnnxGraph, Parameters
 from raywm.policies.kinds.own import OwnBuilder
 from raywm.policies.kinds.torch_batching import Batchable
 from raywm.policies.kinds.torch_flat import FlatModule
+from raywm.policies.kinds.torch_replay import Replays
 from raywm.process import one_torch_thread
 from raywm.search.low_rank import LowRankMatrix
 
@@ -41,6 +44,10 @@ class _Weights:
             else:
                 weights.own[name] = _tensor(np.asarray(array))
         return weights
+
+    @cached_property
+    def flat(self) -> tuple[list[Tensor], TreeSpec]:
+        return tree_flatten((self.own, self.shared, self.factors))
 
 
 def _tensor(array: np.ndarray) -> Tensor:
@@ -70,6 +77,7 @@ class TorchKind:
         every_use = list(module.named_parameters(remove_duplicate=False))
         self._has_tied_weights = len(every_use) > len(list(module.parameters()))
         self._weights: _Weights | None = None
+        self._replays = Replays()
         self._fixed_on_gpu: dict[str, Tensor] = {}  # For a learner there. The module itself stays on the CPU.
         # functional_call swaps the module's weights while it runs, and threads may share this object.
         self._lock = threading.Lock()
@@ -152,15 +160,23 @@ class TorchKind:
         return functional_call(self._flat, weights, tuple(inputs), tie_weights=self._has_tied_weights)
 
     def _together(self, weights: _Weights, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        def member(own: dict[str, Tensor], factors: dict[str, Any], inputs: list[Tensor]) -> tuple[Tensor, ...]:
-            factored = [(weights.shared[name], left, right) for name, (left, right) in factors.items()]
-            with Batchable(factored) if factored or self._has_fused_layers else contextlib.nullcontext():
-                return self._run(own | weights.shared, inputs)
+        flat, structure = weights.flat
 
-        with warnings.catch_warnings():
-            # For an operation with no batching rule, torch loops over the members itself, and says so at each step.
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            return vmap(member)(weights.own, weights.factors, inputs)
+        def block(*tensors: Tensor) -> tuple[Tensor, ...]:
+            own, shared, factors = tree_unflatten(tensors[: len(flat)], structure)
+            with warnings.catch_warnings():
+                # For an operation with no batching rule, torch loops over the members, and says so at each step.
+                warnings.filterwarnings("ignore", "There is a performance drop")
+                return vmap(self._member, (0, None, 0, 0))(own, shared, factors, list(tensors[len(flat) :]))
+
+        return self._replays.run(block, [*flat, *inputs])
+
+    def _member(
+        self, own: dict[str, Tensor], shared: dict[str, Tensor], factors: dict[str, Any], inputs: list[Tensor]
+    ) -> tuple[Tensor, ...]:
+        factored = [(shared[name], left, right) for name, (left, right) in factors.items()]
+        with Batchable(factored) if factored or self._has_fused_layers else contextlib.nullcontext():
+            return self._run(own | shared, inputs)
 
     def _one_by_one(self, weights: _Weights, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         results = []
