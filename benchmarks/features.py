@@ -351,7 +351,7 @@ def main() -> None:
         table = list(rows(sys.argv[1:]))
     print(*table, sep="\n")
     if not sys.argv[1:]:
-        write_record("features", {"table": [row for row in table if row["Ratio"] > 2], "all": table})
+        write_record("features", {"table": table})
 
 
 if __name__ == "__main__":
