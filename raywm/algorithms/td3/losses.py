@@ -1,6 +1,7 @@
 """The actor's side of TD3 (Fujimoto et al. 2018). The critic's side is in `models/twin_critic.py`."""
 
 from torch import Tensor
+from torch.nn import functional
 
 STEEP = 2.0  # Beyond this, tanh has under a tenth of its slope at 0.
 
@@ -18,6 +19,6 @@ def actor_loss(values: Tensor, outputs: Tensor, saturation_penalty: float) -> Te
     loss = -values.mean()
     if not saturation_penalty:
         return loss
-    excess = (outputs.abs() - STEEP).relu().square().mean((-2, -1))
+    excess = functional.softshrink(outputs, STEEP).square().mean((-2, -1))
     unit = values.detach().abs().reshape(*excess.shape, -1).mean(-1)
     return loss + saturation_penalty * (unit * excess).mean()
